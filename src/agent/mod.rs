@@ -1,0 +1,1 @@
+//! Watching locks from outside: discover, probe, judge, export.

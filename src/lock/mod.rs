@@ -1,0 +1,1 @@
+//! Clients, guards, lock kinds, waiting and the watchdog.

@@ -1,0 +1,5 @@
+//! The `lockdog` program.
+
+fn main() -> std::process::ExitCode {
+    lockdog::cli::main()
+}

@@ -1,0 +1,1 @@
+//! Reaching Redis: URLs, topologies, deadlines, reconnection and script calls.

@@ -1,0 +1,1 @@
+//! Metric definitions, key groups, spans and the client report.
