@@ -1,1 +1,45 @@
 //! Watching locks from outside: discover, probe, judge, export.
+
+pub mod export;
+pub mod text;
+pub mod view;
+
+use prometheus::proto::MetricFamily;
+
+use view::{Detail, Events, Page, Query, TargetStatus};
+
+/// A running agent. Every method answers from memory; it stops when the last clone is dropped.
+#[derive(Clone)]
+pub struct Agent {}
+
+impl Agent {
+    /// Whether every target has been swept once.
+    pub fn ready(&self) -> bool {
+        false
+    }
+
+    /// Every metric: the agent's own, and the sums of the client reports.
+    pub fn gather(&self) -> Vec<MetricFamily> {
+        Vec::new()
+    }
+
+    /// The locks that match, worst first.
+    pub fn locks(&self, _query: &Query) -> Page {
+        Page::default()
+    }
+
+    /// One lock by [`view::Lock::id`]. Asking makes the agent record it closely for a while.
+    pub fn lock(&self, _target: Option<&str>, _id: &str) -> Option<Detail> {
+        None
+    }
+
+    /// Recent events and incidents.
+    pub fn events(&self) -> Events {
+        Events::default()
+    }
+
+    /// How well each target is seen.
+    pub fn targets(&self) -> Vec<TargetStatus> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,3 @@
+//! The picture as Prometheus metrics.
+
+pub mod definitions;
