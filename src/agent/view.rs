@@ -251,6 +251,8 @@ pub struct Query {
     pub search: String,
     /// Keeps locks in this state.
     pub state: Option<State>,
+    /// Keeps locks of this group.
+    pub group: Option<String>,
     /// Keeps locks of this target.
     pub target: Option<String>,
     /// How many to skip.
@@ -269,6 +271,7 @@ impl Default for Query {
         Self {
             search: String::new(),
             state: None,
+            group: None,
             target: None,
             offset: 0,
             limit: Self::MAX_LIMIT,
@@ -298,7 +301,7 @@ pub struct Page {
     pub total: usize,
     /// Where the next page starts, if there is one.
     pub next_offset: Option<usize>,
-    /// The locks that match the search and target, whatever their state.
+    /// The locks that match the search, group and target, whatever their state.
     pub counts: Counts,
     /// False while some locks may be missing: before the first sweep, with a node unreachable,
     /// or at the cap.

@@ -9,7 +9,7 @@ pub struct Definition {
     pub name: &'static str,
     /// Counter, gauge or histogram.
     pub kind: MetricType,
-    /// Label names. `owner` is left out of series whose group has none.
+    /// Label names. `owner` and `client` are left out where they are empty.
     pub labels: &'static [&'static str],
     /// The HELP text.
     pub help: &'static str,
@@ -35,8 +35,8 @@ macro_rules! definitions {
 definitions! {
     LOCKS: GAUGE "lockdog_observed_locks" [target, group, owner, state]
         "Locks by state, on the nodes that answer.";
-    STALLED: GAUGE "lockdog_observed_stalled_locks" [target, group, owner, basis]
-        "Stalled locks, by why they are expected to renew.";
+    STALLED: GAUGE "lockdog_observed_stalled_locks" [target, group, owner, basis, client]
+        "Stalled locks, by why they are expected to renew and by holding process where known; no series at zero.";
     RENEWALS: COUNTER "lockdog_observed_renewals_total" [target, group, owner]
         "Times that a deadline was seen to move forward under the same holder.";
     RENEWAL_GAP: HISTOGRAM "lockdog_observed_renewal_gap_seconds" [target, group, owner]
@@ -47,6 +47,8 @@ definitions! {
         "Stalls that ended with a renewal or a release before the deadline.";
     ENDS: COUNTER "lockdog_observed_ends_total" [target, group, owner, outcome, renewal]
         "Holds that ended, by outcome and by whether renewal was expected, inferred or none.";
+    LATE_RELEASES: COUNTER "lockdog_observed_late_releases_total" [target, group, owner]
+        "Holds on a fixed lease that were released with less than a fifth of it left.";
     HOLD_DURATION: HISTOGRAM "lockdog_observed_hold_duration_seconds" [target, group, owner]
         "How long the holds that ended had lasted.";
     OLDEST_HOLD: GAUGE "lockdog_observed_oldest_hold_seconds" [target, group, owner]
@@ -105,6 +107,8 @@ definitions! {
         "Matching keys and client reports that were left alone, by reason.";
     CLIENTS: GAUGE "lockdog_reporting_clients" [target, service]
         "Library clients with a current report.";
+    MAX_WATCHDOGS: GAUGE "lockdog_client_max_watchdogs" [target, service]
+        "The most watchdogs that any one process of the service reports.";
     BUILD_INFO: GAUGE "lockdog_build_info" [version]
         "Always 1: the agent's version.";
 }
