@@ -5,6 +5,8 @@ mod group;
 mod ledger;
 mod metrics;
 
+#[cfg(feature = "otlp")]
+pub mod otlp;
 #[doc(hidden)]
 pub mod report;
 
