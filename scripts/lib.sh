@@ -37,9 +37,9 @@ need_server() {
         return 1
     fi
     if [[ -z ${LOCKDOG_TEST_SERVER:-} ]]; then
-        need cc gcc 'redis-server|valkey-server' redis-server "$@"
+        need cc gcc 'redis-server|valkey-server' redis-server
     elif have "$LOCKDOG_TEST_SERVER"; then
-        need cc gcc "$@"
+        need cc gcc
     else
         echo "error: LOCKDOG_TEST_SERVER is $LOCKDOG_TEST_SERVER, which is not a program." >&2
         return 1
