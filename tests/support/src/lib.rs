@@ -7,6 +7,7 @@
 //! | A cluster, slot migration and failover | [`Cluster`] |
 //! | Delay, lost replies, partitions, resets, refused commands | [`Proxy`] |
 //! | A child to freeze, kill or listen to | [`Process`] |
+//! | `lockdog agent`; a Maven project; what a process costs | [`Agent`], [`JavaProgram`], [`cpu_time`], [`process_status`] |
 //! | Waiting for a condition | [`wait_until`], [`wait_for`], [`eventually`], [`eventually_some`] |
 //! | A port of one's own; a GET request; a metric's value | [`free_port`], [`http_get`], [`metric_sum`] |
 //!
@@ -27,7 +28,10 @@
 //! wait_until("the key expires", || !server.call::<bool>(("EXISTS", "lock:a")));
 //! ```
 
+mod agent;
 mod cluster;
+mod java;
+mod usage;
 mod http;
 mod port;
 mod process;
@@ -37,6 +41,9 @@ mod server;
 mod tls;
 mod wait;
 
+pub use agent::Agent;
+pub use java::JavaProgram;
+pub use usage::{cpu_time, process_status};
 pub use cluster::{Cluster, Migration};
 pub use http::{Response, http_get, metric_sum};
 pub use nix::sys::signal::Signal;
