@@ -1,11 +1,13 @@
 //! Watching locks from outside: discover, probe, judge, export.
 
 pub mod export;
+mod settings;
 pub mod text;
 pub mod view;
 
 use prometheus::proto::MetricFamily;
 
+pub use settings::{GroupSettings, HoldLimit, Limits, Settings, Target};
 use view::{Detail, Events, Page, Query, TargetStatus};
 
 /// A running agent. Every method answers from memory; it stops when the last clone is dropped.
@@ -13,6 +15,11 @@ use view::{Detail, Events, Page, Query, TargetStatus};
 pub struct Agent {}
 
 impl Agent {
+    /// Starts watching, on the current tokio runtime. Redis need not be up.
+    pub fn start(_settings: Settings) -> Self {
+        Self {}
+    }
+
     /// Whether every target has been swept once.
     pub fn ready(&self) -> bool {
         false

@@ -95,7 +95,7 @@ definitions! {
         "Time since the least recently examined lock was examined.";
     LOAD: GAUGE "lockdog_redis_load_ratio" [target]
         "Estimated share of a Redis core that the agent uses, on its busiest node.";
-    DEGRADED: GAUGE "lockdog_degraded" [target, feature]
+    DEGRADED: GAUGE "lockdog_agent_degraded" [target, feature]
         "1 if a server denies the agent this feature.";
     HAZARD: GAUGE "lockdog_hazard" [target, hazard, severity, acknowledged]
         "1 for each hazard or remark that `lockdog doctor` would report.";
@@ -107,8 +107,6 @@ definitions! {
         "Matching keys and client reports that were left alone, by reason.";
     CLIENTS: GAUGE "lockdog_reporting_clients" [target, service]
         "Library clients with a current report.";
-    MAX_WATCHDOGS: GAUGE "lockdog_client_max_watchdogs" [target, service]
-        "The most watchdogs that any one process of the service reports.";
     BUILD_INFO: GAUGE "lockdog_build_info" [version]
         "Always 1: the agent's version.";
 }
