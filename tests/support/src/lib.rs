@@ -43,7 +43,7 @@ mod wait;
 
 pub use agent::Agent;
 pub use java::JavaProgram;
-pub use usage::{cpu_time, process_status};
+pub use usage::{cpu_time, monotonic_time, process_status};
 pub use cluster::{Cluster, Migration};
 pub use http::{Response, http_get, metric_sum};
 pub use nix::sys::signal::Signal;

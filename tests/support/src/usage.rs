@@ -24,3 +24,9 @@ pub fn process_status(pid: u32, field: &str) -> u64 {
     let (number, unit) = value.strip_suffix(" kB").map_or((value, 1), |n| (n, 1024));
     number.parse::<u64>().expect("a number") * unit
 }
+
+/// The time on the monotonic clock that all processes of this machine share.
+pub fn monotonic_time() -> Duration {
+    let time = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
+    time.expect("a monotonic clock").into()
+}
