@@ -1,9 +1,36 @@
 //! An observability-first Redis lock.
+//!
+//! A [`Client`] takes locks in Redisson's format, renews them on a thread of its own, records every
+//! renewal, and tells the holder when a lock is at risk or lost.
+//!
+//! ```no_run
+//! # async fn apply(step: u32, token: u64) {}
+//! # async fn example() -> lockdog::Result<()> {
+//! let client = lockdog::Client::builder("redis://localhost").service("orders").connect().await?;
+//! let guard = client.mutex("lock:order:123").lock().await?; // renewed until released
+//! for step in 0..3 {
+//!     guard.check()?; // or await `guard.lost()`
+//!     apply(step, guard.fencing_token()).await;
+//! }
+//! guard.unlock().await?; // dropping it releases too
+//! # Ok(()) }
+//! ```
+//!
+//! Every future in this crate is safe to drop, and needs a Tokio runtime with I/O and time enabled.
 
 pub mod store;
 pub mod telemetry;
 
 mod lock;
+
+pub use self::{
+    lock::{
+        Builder, Client, Error, Feature, Guard, Health, Heartbeat, Heartbeats, Holder,
+        IntoEndpoint, Lock, Loss, Owner, Redlock, Result, Risk, RwLock, Status,
+    },
+    store::{Endpoint, Tls},
+    telemetry::Metrics,
+};
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -9,7 +9,8 @@ use std::{
 use redis::{
     AsyncConnectionConfig, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo, Pipeline,
     ProtocolVersion, PushInfo, RedisConnectionInfo, RedisResult, TlsCertificates, Value,
-    aio::MultiplexedConnection, io::tcp::TcpSettings,
+    aio::{AsyncPushSender, MultiplexedConnection},
+    io::tcp::TcpSettings,
 };
 
 use super::{
@@ -48,7 +49,7 @@ impl Dialer {
     pub async fn dial(
         self: &Arc<Self>,
         address: &Address,
-        pushes: Option<PushSender>,
+        pushes: Option<impl AsyncPushSender>,
     ) -> Result<Connection> {
         let password = self.login.password().await?;
         let mut settings = RedisConnectionInfo::default()
@@ -164,7 +165,8 @@ impl Connection {
         self.state.broken.load(Relaxed)
     }
 
-    pub(super) fn timed_out(&self) -> bool {
+    /// Whether it broke because a reply was late, rather than because the socket closed.
+    pub(crate) fn timed_out(&self) -> bool {
         self.state.timed_out.load(Relaxed)
     }
 
@@ -172,7 +174,10 @@ impl Connection {
     pub async fn call(&self, command: &Cmd) -> Result<Value> {
         let mut socket = self.socket.clone();
         let reply = self
-            .within(Duration::ZERO, socket.send_packed_command(command))
+            .within(
+                self.state.dialer.timeout,
+                socket.send_packed_command(command),
+            )
             .await?;
         self.inspect(&reply);
         match reply {
@@ -183,23 +188,23 @@ impl Connection {
 
     /// Sends the commands in one write. An error reply is a `Value::ServerError` in its place.
     pub async fn pipeline(&self, commands: &Pipeline) -> Result<Vec<Value>> {
-        self.exchange(commands, commands.len(), Duration::ZERO)
+        self.exchange(commands, commands.len(), self.state.dialer.timeout)
             .await
     }
 
-    /// As [`Self::pipeline`], for commands that give `replies` replies and may block for `patience`.
+    /// As [`Self::pipeline`], with the number of replies and the deadline given.
     pub(crate) async fn exchange(
         &self,
         commands: &Pipeline,
         replies: usize,
-        patience: Duration,
+        limit: Duration,
     ) -> Result<Vec<Value>> {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
         let mut socket = self.socket.clone();
         let values = self
-            .within(patience, socket.send_packed_commands(commands, 0, replies))
+            .within(limit, socket.send_packed_commands(commands, 0, replies))
             .await?;
         values.iter().for_each(|value| self.inspect(value));
         Ok(values)
@@ -207,10 +212,9 @@ impl Connection {
 
     async fn within<T>(
         &self,
-        patience: Duration,
+        limit: Duration,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T> {
-        let limit = self.state.dialer.timeout + patience;
         let error = match tokio::time::timeout(limit, request).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => Error::from_client(self.address(), &error),
@@ -222,25 +226,25 @@ impl Connection {
                 ))
             }
         };
-        self.state.broken.store(true, Relaxed);
-        self.state.dialer.suspect.store(true, Relaxed);
+        self.abandon();
         Err(error)
     }
 
     fn inspect(&self, reply: &Value) {
-        if let Value::ServerError(error) = reply {
-            self.notice(&Error::from_reply(self.address(), error));
+        let Value::ServerError(error) = reply else {
+            return;
+        };
+        match Error::from_reply(self.address(), error) {
+            // Behind a DNS name or a load balancer, only a new socket finds the new primary.
+            error if error.code() == Some("READONLY") => self.abandon(),
+            error if error.is_misrouted() => self.state.dialer.suspect.store(true, Relaxed),
+            _ => {}
         }
     }
 
-    /// Draws the consequences of an error reply for this socket and for the topology.
-    pub(crate) fn notice(&self, error: &Error) {
-        if error.is_misrouted() {
-            self.state.dialer.suspect.store(true, Relaxed);
-        }
-        // Behind a DNS name or a load balancer, only a new socket finds the new primary.
-        if error.code() == Some("READONLY") {
-            self.state.broken.store(true, Relaxed);
-        }
+    /// Has the next request use a new socket and a new survey of the topology.
+    pub(crate) fn abandon(&self) {
+        self.state.broken.store(true, Relaxed);
+        self.state.dialer.suspect.store(true, Relaxed);
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct Survey {
     pub replicas: Vec<Address>,
     pub slots: Option<Box<[u16]>>,
     pub version: u32,
+    pub failing_over: bool,
 }
 
 impl Survey {
@@ -29,6 +30,7 @@ impl Survey {
             replicas: Vec::new(),
             slots: None,
             version: 0,
+            failing_over: false,
         }
     }
 }
@@ -99,6 +101,7 @@ fn read_slots(asked: &Address, reply: Value, version: u32) -> Option<Survey> {
         replicas,
         slots: Some(slots),
         version,
+        failing_over: false,
     })
 }
 
@@ -124,16 +127,18 @@ pub(super) async fn ask_sentinels(sentinels: &[Node], service: &str) -> Result<S
     let mut best = best?;
     let _ = tokio::time::timeout(SENTINEL_GRACE, async {
         while let Some(answer) = answers.next().await {
-            if let Some(newer) = answer.ok().filter(|(epoch, _)| *epoch > best.0) {
+            if let Some(newer) = answer.ok().filter(|(epoch, survey)| {
+                (*epoch, survey.failing_over) > (best.0, best.1.failing_over)
+            }) {
                 best = newer;
             }
         }
     })
     .await;
-    Ok(Survey::single(best.1))
+    Ok(best.1)
 }
 
-async fn ask_sentinel(sentinel: &Node, service: &str) -> Result<(u64, Address)> {
+async fn ask_sentinel(sentinel: &Node, service: &str) -> Result<(u64, Survey)> {
     let address = sentinel.address();
     let mut questions = pipe();
     questions.cmd("SENTINEL").arg("MASTER").arg(service);
@@ -146,9 +151,8 @@ async fn ask_sentinel(sentinel: &Node, service: &str) -> Result<(u64, Address)> 
         replies.pop().unwrap_or_default(),
         replies.pop().unwrap_or_default(),
     );
-    let epoch = fields(details)
-        .get("config-epoch")
-        .and_then(|epoch| epoch.parse().ok());
+    let details = fields(details);
+    let detail = |name: &str| details.get(name).map_or("", String::as_str);
     match primary {
         Value::Nil => Err(Error::Invalid(format!(
             "the Sentinel at {address} knows no service named {service:?}"
@@ -163,7 +167,18 @@ async fn ask_sentinel(sentinel: &Node, service: &str) -> Result<(u64, Address)> 
             error => error,
         }),
         reply => match <(String, u16)>::from_redis_value(reply) {
-            Ok((host, port)) => Ok((epoch.unwrap_or(0), address.sibling(&host, port))),
+            Ok((host, port)) => {
+                // The details name the old primary until the failover is over. The address changes
+                // as soon as the new one has been promoted.
+                let failing_over = detail("flags").contains("failover_in_progress")
+                    && detail("ip") == host
+                    && detail("port") == port.to_string();
+                let survey = Survey {
+                    failing_over,
+                    ..Survey::single(address.sibling(&host, port))
+                };
+                Ok((detail("config-epoch").parse().unwrap_or(0), survey))
+            }
             Err(_) => Err(Error::unexpected_reply(address, "SENTINEL")),
         },
     }

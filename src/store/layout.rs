@@ -21,7 +21,7 @@ pub const FAIR_LIVENESS: &str = "lockdog:waiters:";
 pub const WRITER_INTENT: &str = "lockdog:writer:";
 /// After the prefix, starts a client's report. The client's id follows.
 pub const CLIENT_REPORT: &str = "lockdog:client:";
-/// Starts the channel that tells a client which of its keys was revoked. The client's id follows.
+/// Starts the channel that tells a client which of its holders was revoked. The client's id follows.
 pub const REVOKED_CHANNEL: &str = "lockdog:revoked:";
 /// Follows the owner in the field of a write hold.
 pub const WRITE_FIELD: &str = ":write";
@@ -67,4 +67,11 @@ pub fn read_share(key: &[u8], owner: &[u8]) -> Vec<u8> {
         b"1",
     ]
     .concat()
+}
+
+/// Whether `text` has the form of a Redisson or lockdog owner, `<client UUID>:<number>`.
+pub fn is_owner(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(client, number)| {
+        uuid::Uuid::try_parse(client).is_ok() && number.parse::<i64>().is_ok()
+    })
 }

@@ -28,7 +28,7 @@ pub use self::{
     endpoint::Address,
     error::Result,
     node::Node,
-    revoke::{Holders, revoke},
+    revoke::revoke,
     router::Store,
     script::Script,
     topology::{Topology, slot_of},

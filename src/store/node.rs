@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redis::{Cmd, Pipeline, Value};
+use redis::{Cmd, Pipeline, PushInfo, Value};
 use tokio::time::Instant;
 
 use super::{Address, Connection, Error, PushSender, Result, connection::Dialer};
@@ -37,6 +37,26 @@ impl Node {
     pub async fn connect(&self, pushes: Option<PushSender>) -> Result<Connection> {
         // Boxed, because the handshake's large future would swell that of every call.
         Box::pin(self.0.dialer.dial(&self.0.address, pushes)).await
+    }
+
+    /// Opens a private connection whose push messages go straight to `receive`.
+    pub(crate) async fn listen(
+        &self,
+        receive: impl Fn(PushInfo) + Send + Sync + 'static,
+    ) -> Result<Connection> {
+        let pushes = move |push| {
+            receive(push);
+            Ok::<(), ()>(())
+        };
+        self.0.dialer.dial(&self.0.address, Some(pushes)).await
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) fn disconnect(&self) {
+        self.0.shared.lock().take();
     }
 
     /// Sends one command that is safe to repeat. An error reply is an `Err`.

@@ -4,27 +4,13 @@ use super::{Result, Script, Store, layout};
 
 static REVOKE: Script = Script::new(include_str!("revoke.lua"));
 
-/// Whose holds [`revoke`] removes.
-#[derive(Clone, Copy, Debug)]
-pub enum Holders<'a> {
-    /// Every owner in a Redisson hash. Any other key is a wrong-type error.
-    All,
-    /// Only these: hash fields, sorted-set members, or the value of a string.
-    Listed(&'a [Vec<u8>]),
-}
-
-/// Removes holds from the lock at `key`, and returns the holders that it removed.
+/// Removes exactly these holders from the lock at `key`, and returns those that it found. A holder
+/// is a hash's field, a sorted set's member, or a string's value.
 ///
 /// It wakes Redisson's and lockdog's waiters, and tells a lockdog holder at once. Both are best
 /// effort: waiters poll, and holders find out at their next renewal.
-pub async fn revoke(store: &Store, key: &[u8], holders: Holders<'_>) -> Result<Vec<Vec<u8>>> {
-    let args: Vec<&[u8]> = match holders {
-        Holders::All => vec![b"all"],
-        Holders::Listed(listed) => [&b"listed"[..]]
-            .into_iter()
-            .chain(listed.iter().map(Vec::as_slice))
-            .collect(),
-    };
+pub async fn revoke(store: &Store, key: &[u8], holders: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+    let args: Vec<_> = holders.iter().map(Vec::as_slice).collect();
     let reply = store.eval(&REVOKE, &[key], &args).await?;
     let removed = Vec::<Vec<u8>>::from_redis_value(reply).unwrap_or_default();
     if !removed.is_empty()
@@ -40,15 +26,16 @@ async fn announce(store: &Store, key: &[u8], removed: &[Vec<u8>]) -> Result<()> 
     let publish = topology.publish_command();
     let mut messages = pipe();
     // The holder hears first, so that it has a head start on whoever takes over.
-    for (client, _) in removed
+    for holder in removed
         .iter()
-        .filter_map(|holder| str::from_utf8(holder).ok()?.split_once(':'))
+        .filter_map(|holder| str::from_utf8(holder).ok())
     {
-        if uuid::Uuid::try_parse(client).is_ok() {
+        let owner = holder.trim_end_matches(layout::WRITE_FIELD);
+        if let Some((client, _)) = owner.split_once(':').filter(|_| layout::is_owner(owner)) {
             messages
                 .cmd("PUBLISH")
                 .arg(format!("{}{client}", layout::REVOKED_CHANNEL))
-                .arg(key);
+                .arg(owner);
         }
     }
     messages

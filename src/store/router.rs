@@ -104,6 +104,16 @@ impl Store {
         self.topology().await?.node_for(key).cloned()
     }
 
+    /// Closes the connections that no request is using.
+    pub(crate) fn close(&self) {
+        self.0.known.lock().take();
+        let nodes = std::mem::take(&mut *self.0.nodes.lock());
+        nodes
+            .values()
+            .chain(&self.0.sentinels)
+            .for_each(Node::disconnect);
+    }
+
     /// Makes the next request survey the topology first.
     pub fn distrust_topology(&self) {
         self.0.dialer.suspect.store(true, Relaxed);
@@ -117,7 +127,8 @@ impl Store {
         }
     }
 
-    fn last_topology(&self) -> Option<Arc<Topology>> {
+    /// The topology as last surveyed, however long ago.
+    pub(crate) fn last_topology(&self) -> Option<Arc<Topology>> {
         self.0
             .known
             .lock()
@@ -226,6 +237,7 @@ impl Store {
             replicas,
             slots,
             version,
+            failing_over,
         } = survey;
         let members = primaries.iter().chain(&replicas);
         let nodes = members
@@ -237,6 +249,7 @@ impl Store {
             primaries,
             slots,
             version,
+            failing_over,
         });
         if let Some(known) = &mut *self.0.known.lock() {
             known.topology = topology.clone();

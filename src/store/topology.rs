@@ -12,6 +12,7 @@ pub struct Topology {
     pub(super) slots: Option<Box<[u16]>>,
     /// The major version that HELLO gave, or 0.
     pub(super) version: u32,
+    pub(super) failing_over: bool,
 }
 
 impl Topology {
@@ -23,6 +24,11 @@ impl Topology {
     /// Whether this is a Redis Cluster.
     pub fn is_cluster(&self) -> bool {
         self.slots.is_some()
+    }
+
+    /// Whether Sentinel is replacing the primary, which may go on accepting writes that are doomed.
+    pub fn is_failing_over(&self) -> bool {
+        self.failing_over
     }
 
     /// Whether every slot has a primary.

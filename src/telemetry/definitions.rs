@@ -108,7 +108,7 @@ metrics! {
         "reason" ["unreachable", "refused", "server", "unacknowledged", "gone"],
         => "Renewal attempts that failed, or that no replica acknowledged.";
     FailedBatches "lockdog_renewal_failed_batches_total" Group Shape::Counter,
-        => "Rounds of renewals in which any of the group's locks failed, however many.";
+        => "Rounds of renewals in which any of the group's locks failed, at most one a second.";
     RenewalDuration "lockdog_renewal_duration_seconds" Group LATENCY,
         => "Time from sending a renewal to its answer or failure.";
     RenewalLag "lockdog_renewal_lag_seconds" Group LATENCY,

@@ -30,22 +30,21 @@
 
 mod agent;
 mod cluster;
-mod java;
-mod usage;
 mod http;
+mod java;
 mod port;
 mod process;
 mod proxy;
 mod sentinel;
 mod server;
 mod tls;
+mod usage;
 mod wait;
 
 pub use agent::Agent;
-pub use java::JavaProgram;
-pub use usage::{cpu_time, monotonic_time, process_status};
 pub use cluster::{Cluster, Migration};
 pub use http::{Response, http_get, metric_sum};
+pub use java::JavaProgram;
 pub use nix::sys::signal::Signal;
 pub use port::free_port;
 pub use process::Process;
@@ -54,6 +53,7 @@ pub use redis;
 pub use sentinel::SentinelSet;
 pub use server::{Server, server_binary};
 pub use tls::Certificates;
+pub use usage::{cpu_time, monotonic_time, process_status};
 pub use wait::{
     PATIENCE, eventually, eventually_some, eventually_within, wait_for, wait_until, wait_within,
 };

@@ -1,0 +1,223 @@
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::MutexGuard;
+
+use super::{Dispatch, Hold, Phase, State, round::Decision};
+use crate::lock::{
+    Error, Loss, Result,
+    clock::{Tick, backoff},
+    kind::Verb,
+    terms::millis,
+    transport::{Answer, Verdict},
+};
+
+/// The watchdog repeats a release that has no answer by then: the caller's runtime may be blocked.
+const TAKE_OVER: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+
+pub(super) struct Release {
+    pub loss: Option<Loss>,
+    began: Tick,
+    /// When a minimum hold is over.
+    keep_until: Tick,
+    /// Why the last attempt failed.
+    error: Option<Box<Error>>,
+    failures: u16,
+    /// Whether the lock was ever granted. If not, this only undoes attempts.
+    was_held: bool,
+    /// Whether it was asked for more than once, so that finding nothing proves nothing.
+    repeated: bool,
+    started: bool,
+    done: bool,
+}
+
+impl Release {
+    pub fn reopen(&mut self) {
+        self.done = false;
+    }
+}
+
+impl Hold {
+    /// Gives up one guard. Returns whether it was the last, so that the release has begun.
+    pub fn leave(self: &Arc<Self>, awaited: bool) -> bool {
+        let mut state = self.state.lock();
+        let Phase::Held(held) = &mut state.phase else {
+            return true;
+        };
+        held.guards -= 1;
+        let last = held.guards == 0;
+        if last {
+            self.release_now(state, awaited);
+        }
+        last
+    }
+
+    /// Waits for the release for about one timeout. It goes on in the background after that.
+    pub async fn released(&self) -> Result<()> {
+        self.until(|state| {
+            let Phase::Releasing(release) = &state.phase else {
+                return Some(Ok(()));
+            };
+            // Each failed attempt comes through here, so this needs no timer.
+            let out_of_patience = release.error.as_deref().is_some_and(|error| {
+                let waited = Tick::now() - release.began;
+                release.loss.is_some()
+                    || !matches!(error, Error::Unreachable(_))
+                    || waited >= self.shared.settings.timeout
+            });
+            (release.done || out_of_patience).then(|| match (release.loss, &release.error) {
+                (Some(reason), _) => Err(self.lost(reason)),
+                (None, Some(error)) => Err(*error.clone()),
+                (None, None) => Ok(()),
+            })
+        })
+        .await
+    }
+
+    /// Ends when the release is through, or has failed once.
+    pub async fn release_attempted(&self) {
+        self.until(|state| match &state.phase {
+            Phase::Releasing(release) if !release.done && release.error.is_none() => None,
+            _ => Some(()),
+        })
+        .await;
+    }
+
+    /// The client has shut down, and nobody will try again.
+    pub fn give_up(&self) {
+        if let Phase::Releasing(release) = &mut self.state.lock().phase
+            && !std::mem::replace(&mut release.done, true)
+        {
+            release.error.get_or_insert(Box::new(Error::Closed));
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn release_now(self: &Arc<Self>, mut state: MutexGuard<'_, State>, awaited: bool) {
+        let now = Tick::now();
+        self.start_release(&mut state, now);
+        if !state.dirty || tokio::runtime::Handle::try_current().is_err() {
+            return self.release_at(&mut state, now);
+        }
+        if !awaited {
+            self.shared.registry.expect_release(self);
+        }
+        let dispatch = self.begin_release(&mut state, now);
+        self.set_timer(&mut state, now + TAKE_OVER);
+        drop(state);
+        dispatch
+            .into_iter()
+            .for_each(|dispatch| self.send_from_caller(dispatch));
+    }
+
+    pub(super) fn start_release(&self, state: &mut State, now: Tick) {
+        let loss = self.loss(state, now);
+        self.end_hold(state, None, now);
+        let min_hold = self.terms.condition(|c| c.min_hold).unwrap_or_default();
+        let (was_held, keep_until) = match &state.phase {
+            Phase::Acquiring => (false, now),
+            Phase::Held(held) => (true, held.lease.granted + min_hold),
+            Phase::Releasing(_) => return,
+        };
+        // Answers to earlier rounds no longer count.
+        state.round.begin(Verb::Release);
+        state.phase = Phase::Releasing(Release {
+            loss,
+            began: now,
+            keep_until,
+            error: None,
+            failures: 0,
+            was_held,
+            repeated: false,
+            started: false,
+            done: !state.dirty,
+        });
+    }
+
+    /// Has the watchdog try at `at`, if anything is left to do.
+    pub(super) fn release_at(&self, state: &mut State, at: Tick) {
+        match &state.phase {
+            Phase::Releasing(release) if release.done => self.forget_if_done(state),
+            _ => self.set_timer(state, at),
+        }
+    }
+
+    pub(super) fn forget_if_done(&self, state: &mut State) {
+        if matches!(&state.phase, Phase::Releasing(release) if release.done)
+            && state.outstanding == 0
+        {
+            self.shared
+                .registry
+                .remove(self, std::mem::replace(&mut state.timer, Tick::NEVER));
+        }
+    }
+
+    pub(super) fn begin_release(&self, state: &mut State, now: Tick) -> Option<Dispatch> {
+        let Phase::Releasing(release) = &mut state.phase else {
+            return None;
+        };
+        if release.done {
+            return None;
+        }
+        release.repeated = std::mem::replace(&mut release.started, true);
+        Some(match millis(release.keep_until - now) {
+            0 => self.begin(state, Verb::Release, 0),
+            rest => self.begin(state, Verb::Park, rest),
+        })
+    }
+
+    pub(super) fn release_answered(&self, state: &mut State, answer: &Answer) {
+        let Phase::Releasing(release) = &mut state.phase else {
+            return;
+        };
+        release.repeated |= answer.repeated;
+        let Some(decision) = state.round.decision().filter(|_| !state.round.closed) else {
+            return;
+        };
+        state.round.closed = true;
+        let mut retry = Tick::NEVER;
+        match decision {
+            Decision::Failed(_) if matches!(answer.verdict, Verdict::Dropped) => {
+                retry = Tick::now()
+            }
+            Decision::Failed(cause) => {
+                let now = Tick::now();
+                release.failures = release.failures.saturating_add(1);
+                if release.was_held && release.loss.is_none() && release.failures == 1 {
+                    self.meter.release_failed();
+                }
+                // What refused an attempt will refuse its undoing too.
+                let hopeless = !release.was_held && !matches!(cause, Error::Unreachable(_));
+                release.done = hopeless || now - release.began >= self.terms.lease();
+                retry = now
+                    + backoff(
+                        release.failures.into(),
+                        (self.terms.lease() / 10).min(LONGEST_BACKOFF),
+                    );
+                if release.was_held {
+                    let next = if release.done {
+                        "the lease has run out"
+                    } else {
+                        "it will be retried"
+                    };
+                    self.shared.log.write(|| tracing::warn!(key = ?self.key(), holder = self.holder(), %cause, "release failed: {next}"));
+                }
+                release.error = Some(Box::new(cause));
+            }
+            Decision::Yes | Decision::No => {
+                if state.round.is_denied()
+                    && release.was_held
+                    && !release.repeated
+                    && release.loss.is_none()
+                {
+                    let reason = Loss::Gone;
+                    self.shared.log.write(|| tracing::error!(key = ?self.key(), holder = self.holder(), reason = reason.label(), "lock lost: {reason}"));
+                    self.meter.lost(reason);
+                    release.loss = Some(reason);
+                }
+                (release.done, release.error) = (true, None);
+            }
+        }
+        self.release_at(state, retry);
+    }
+}
