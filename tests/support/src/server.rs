@@ -191,7 +191,7 @@ impl Server {
         })
     }
 
-    /// [`Self::call`] without the reply: `server.run(["SCRIPT", "FLUSH"])`.
+    /// [`Self::call`] without the reply: `server.run(("SCRIPT", "FLUSH"))`.
     #[track_caller]
     pub fn run(&self, command: impl ToRedisArgs) {
         self.call::<()>(command);
