@@ -103,9 +103,15 @@ impl Pool {
     /// Runs Redisson until the JIT compiler has done most of its work.
     fn warm_up(&self, jvm: &Worker) {
         let server = Server::start();
-        let millis = if self.quick { 2_000 } else { 15_000 };
+        // Only the first JVM ever runs flat out; the others share a hot lock with it.
+        let (flat_out, contended) = match (self.quick, self.jvms.len()) {
+            (true, _) => (2_000, 0),
+            (false, 0) => (25_000, 5_000),
+            (false, _) => (8_000, 5_000),
+        };
         jvm.ask(&format!("connect single {}", server.url()));
-        jvm.ask(&format!("cycle mutex distinct 256 {millis}"));
+        jvm.ask(&format!("cycle mutex distinct 256 {flat_out}"));
+        jvm.ask(&format!("cycle mutex hot 16 {contended}"));
         jvm.ask("disconnect");
     }
 

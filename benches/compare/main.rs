@@ -49,7 +49,7 @@ struct Options {
     #[arg(long, conflicts_with_all = ["quick", "only"])]
     publish: bool,
     /// Keeps the last run's results for the scenarios that this run leaves out
-    #[arg(long)]
+    #[arg(long, conflicts_with = "quick")]
     amend: bool,
     #[arg(long, hide = true)]
     worker: Option<Contender>,
@@ -127,7 +127,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
 
-    let report = report::Report::new(outcomes);
+    let report = report::Report::new(outcomes, options.quick);
     report.save(&folder)?;
     if options.publish {
         report.publish(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs"))?;

@@ -21,6 +21,8 @@ const END: &str = "<!-- end of results -->";
 pub struct Report {
     /// The hardware and the versions.
     setting: String,
+    /// Whether the sizes and times were cut, so that the figures mean little.
+    quick: bool,
     scenarios: Vec<Outcome>,
 }
 
@@ -28,13 +30,18 @@ pub struct Report {
 pub fn load(folder: &Path) -> Result<Vec<Outcome>, Box<dyn Error>> {
     let path = folder.join("results.json");
     let json = fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-    Ok(serde_json::from_slice::<Report>(&json)?.scenarios)
+    let report: Report = serde_json::from_slice(&json)?;
+    if report.quick {
+        return Err("the last run was a quick one, which cannot be amended".into());
+    }
+    Ok(report.scenarios)
 }
 
 impl Report {
-    pub fn new(scenarios: Vec<Outcome>) -> Self {
+    pub fn new(scenarios: Vec<Outcome>, quick: bool) -> Self {
         Self {
             setting: setting::describe(),
+            quick,
             scenarios,
         }
     }
@@ -67,7 +74,9 @@ impl Report {
     pub fn markdown(&self) -> String {
         let mut text = format!("{}\n", self.setting);
         let targets = targets::rows(self);
-        if !targets.is_empty() {
+        if self.quick {
+            text += "\nA quick run: a tenth of the locks, one round and a cold JVM. Do not quote it.\n";
+        } else if !targets.is_empty() {
             let headings = ["Work", "Target", "Measured", "Met"];
             text += &table("Targets", &headings, usize::MAX, targets);
         }
