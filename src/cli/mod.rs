@@ -4,9 +4,11 @@ mod agent;
 mod completions;
 mod config_file;
 mod connection;
+mod demo;
 mod logging;
 mod redact;
 mod settings;
+mod top;
 mod values;
 
 use std::io::{self, Write};
@@ -37,8 +39,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch a stall being caught, on a private Redis
+    Demo(demo::Args),
     /// Watch the locks in Redis; serve metrics, a JSON API and a status page
     Agent(Box<agent::Args>),
+    /// Show the locks live in the terminal, worst first
+    Top(Box<top::Args>),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -50,7 +56,9 @@ pub fn main() -> ExitCode {
         Err(error) => return refuse(&error),
     };
     let outcome = match command {
+        Command::Demo(args) => demo::main(args),
         Command::Agent(args) => agent::main(*args),
+        Command::Top(args) => top::main(*args),
         Command::Completions(args) => completions::main(args),
     };
     outcome.unwrap_or_else(|error| {

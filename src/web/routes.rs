@@ -7,7 +7,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use parking_lot::RwLock;
 use prometheus::TextEncoder;
-use tokio::sync::Semaphore;
+use tokio::sync::Mutex;
 
 use super::api::{Api, Endpoint};
 use super::config::Security;
@@ -42,8 +42,8 @@ impl Routes {
             api: Arc::new(Api::new(agent.clone())),
             agent,
             security: RwLock::new(Arc::new(security)),
-            scrape_lane: Lane::new(2),
-            api_lane: Lane::new(1),
+            scrape_lane: Lane::default(),
+            api_lane: Lane::default(),
         }
     }
 
@@ -129,17 +129,14 @@ fn scrape(agent: &Agent) -> Reply {
     }
 }
 
-/// Runs a few jobs at a time, off the threads that watch Redis.
-struct Lane(Arc<Semaphore>);
+/// Runs one job at a time, off the threads that watch Redis.
+#[derive(Default)]
+struct Lane(Arc<Mutex<()>>);
 
 impl Lane {
-    fn new(width: usize) -> Self {
-        Self(Arc::new(Semaphore::new(width)))
-    }
-
     async fn run(&self, job: impl FnOnce() -> Reply + Send + 'static) -> Reply {
         // The job owns its turn, because it runs on even if its client hangs up.
-        let turn = Arc::clone(&self.0).acquire_owned().await;
+        let turn = Arc::clone(&self.0).lock_owned().await;
         let done = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             job()

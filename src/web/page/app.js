@@ -1,7 +1,7 @@
 // The status page: polls the JSON API and keeps what is being looked at in the URL, so that a
 // link pasted into an incident channel opens the same view.
 
-/** @import { Detail, Events, Page, Status } from "./api.d.ts" */
+/** @import { Detail, Events, Page, Status } from "./api.js" */
 import { showDetail } from "./detail.js";
 import { byId } from "./dom.js";
 import { PAGE_SIZE, STATES, showLocks } from "./locks.js";

@@ -1,7 +1,7 @@
 // PTTL against idle time. On a lock that only its holder touches, the two mirror each other and
 // every renewal resets both; in a stall they cross.
 
-/** @import { Detail, Sample } from "./api.d.ts" */
+/** @import { Detail, Sample } from "./api.js" */
 import { el } from "./dom.js";
 import { span } from "./format.js";
 

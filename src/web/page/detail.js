@@ -1,6 +1,6 @@
 // The chosen lock: its verdict, chart, holder and history.
 
-/** @import { Detail, Lock } from "./api.d.ts" */
+/** @import { Detail, Lock } from "./api.js" */
 import { chart } from "./chart.js";
 import { byId, el, render } from "./dom.js";
 import { ago, number, seconds, span, visible } from "./format.js";

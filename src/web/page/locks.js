@@ -1,6 +1,6 @@
 // The list of locks, with its state filters and pager.
 
-/** @import { Lock, Page, State } from "./api.d.ts" */
+/** @import { Lock, Page, State } from "./api.js" */
 /** @import { View } from "./app.js" */
 import { byId, el, render } from "./dom.js";
 import { number, seconds, span, visible } from "./format.js";

@@ -1,6 +1,6 @@
 // Everything but the locks themselves: the headline, targets, incidents and server findings.
 
-/** @import { Events, Incident, Page, Status, Target } from "./api.d.ts" */
+/** @import { Events, Incident, Page, Status, Target } from "./api.js" */
 import { timeAgo } from "./detail.js";
 import { byId, el, render } from "./dom.js";
 import { count, seconds, visible } from "./format.js";
