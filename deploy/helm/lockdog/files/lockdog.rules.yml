@@ -1,0 +1,1 @@
+../../../../alerts/lockdog.rules.yml
