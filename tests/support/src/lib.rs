@@ -8,6 +8,7 @@
 //! | Delay, lost replies, partitions, resets, refused commands | [`Proxy`] |
 //! | A child to freeze, kill or listen to | [`Process`] |
 //! | `lockdog agent`; a Maven project; what a process costs | [`Agent`], [`JavaProgram`], [`cpu_time`], [`process_status`] |
+//! | Prometheus and Alertmanager on the shipped files; an OTLP receiver | [`Prometheus`], [`Alertmanager`], [`Collector`] |
 //! | Waiting for a condition | [`wait_until`], [`wait_for`], [`eventually`], [`eventually_some`] |
 //! | A port of one's own; a GET request; a metric's value | [`free_port`], [`http_get`], [`metric_sum`] |
 //!
@@ -30,8 +31,10 @@
 
 mod agent;
 mod cluster;
+mod collector;
 mod http;
 mod java;
+mod monitoring;
 mod port;
 mod process;
 mod proxy;
@@ -43,8 +46,10 @@ mod wait;
 
 pub use agent::Agent;
 pub use cluster::{Cluster, Migration};
+pub use collector::{Collector, Received, attribute};
 pub use http::{Response, http_get, metric_sum};
 pub use java::JavaProgram;
+pub use monitoring::{Alertmanager, Prometheus};
 pub use nix::sys::signal::Signal;
 pub use port::free_port;
 pub use process::Process;
