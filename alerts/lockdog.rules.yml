@@ -321,7 +321,7 @@ groups:
       - alert: LockdogAgentBlind
         expr: |
           max by (target) (lockdog_sweep_coverage_ratio) < 1
-          or max by (target) (lockdog_degraded{feature=~"scan|values"}) > 0
+          or max by (target) (lockdog_agent_degraded{feature=~"scan|values"}) > 0
         for: 10m
         labels:
           severity: warning

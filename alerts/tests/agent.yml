@@ -49,7 +49,7 @@ tests:
         values: 0.67x30
       - series: lockdog_sweep_coverage_ratio{instance="a", target="other"}
         values: 1x30
-      - series: lockdog_degraded{instance="a", target="other", feature="idle_time"}
+      - series: lockdog_agent_degraded{instance="a", target="other", feature="idle_time"}
         values: 1x30
     alert_rule_test:
       - { eval_time: 9m30s, alertname: LockdogAgentBlind, exp_alerts: [] }
