@@ -69,7 +69,8 @@ impl LogArgs {
         // Other crates' debug output can hold what they send, credentials included.
         let filter = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
-            .with_target("lockdog", level);
+            .with_target("lockdog", level)
+            .with_target("lockdog::span", LevelFilter::OFF);
         let lines = fmt::layer()
             .with_writer(io::stderr)
             .with_target(false)

@@ -7,6 +7,7 @@ mod connection;
 mod demo;
 mod logging;
 mod redact;
+mod run;
 mod settings;
 mod top;
 mod values;
@@ -45,6 +46,10 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Show the locks live in the terminal, worst first
     Top(Box<top::Args>),
+    /// Run a command under a lock, as flock does
+    Run(Box<run::Args>),
+    #[command(name = run::keeper::SUBCOMMAND, hide = true)]
+    RunKeeper,
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -59,6 +64,8 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Top(args) => top::main(*args),
+        Command::Run(args) => run::main(*args),
+        Command::RunKeeper => run::keeper::main(),
         Command::Completions(args) => completions::main(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -190,10 +190,7 @@ impl<C> Builder<C> {
         };
         let meters = (!matches!(self.export, Export::Off))
             .then(|| Meters::new(service, metrics, self.rules, self.group_limit));
-        let naming = Arc::new(Naming {
-            client: uuid::Uuid::new_v4().to_string(),
-            prefix: self.prefix,
-        });
+        let naming = Arc::new(Naming::new(self.prefix));
         let degradations = Arc::new(Degradations::new(
             meters.as_ref().map(|meters| meters.own.clone()),
         ));

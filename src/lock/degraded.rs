@@ -30,7 +30,7 @@ impl Feature {
         Self::Report,
     ];
 
-    /// The `feature` label of `lockdog_degraded`.
+    /// The `feature` label of `lockdog_degraded_clients`.
     pub fn label(self) -> &'static str {
         match self {
             Self::Notifications => "notifications",

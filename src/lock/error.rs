@@ -66,8 +66,10 @@ pub enum Error {
 pub enum Loss {
     /// No renewal got through before the lease ran out.
     Expired,
-    /// Redis no longer has the hold: it was revoked, deleted, evicted, or lost in a restart.
+    /// Redis no longer has the hold: it was deleted, evicted, or lost in a restart or failover.
     Gone,
+    /// Someone used [`Lock::revoke`](crate::Lock::revoke) or forced an unlock.
+    Revoked,
     /// The fixed lease ran out.
     LeaseEnded,
     /// The maximum hold was reached.
@@ -99,7 +101,9 @@ impl Error {
                 key: key.to_owned(),
                 cause,
             },
-            store::Error::Refused(cause) => Self::Refused(cause),
+            store::Error::Refused(cause) if key.is_empty() => Self::Refused(cause),
+            // Before Redis 7.2 a denial does not name its key.
+            store::Error::Refused(cause) => Self::Refused(format!("lock {key:?}: {cause}")),
             store::Error::Invalid(cause) => Self::Invalid(cause),
             error if error.is_transient() => Self::Unreachable(error.to_string()),
             error => Self::Server(error.to_string()),
@@ -130,6 +134,7 @@ impl Loss {
         match self {
             Self::Expired => "expired",
             Self::Gone => "gone",
+            Self::Revoked => "revoked",
             Self::LeaseEnded => "lease_ended",
             Self::MaxHold => "max_hold",
             Self::Heartbeat => "heartbeat",
@@ -143,7 +148,10 @@ impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Expired => "no renewal got through before the lease ran out",
-            Self::Gone => "Redis no longer has it (revoked, deleted, evicted, or lost in a restart or failover)",
+            Self::Gone => {
+                "Redis no longer has it (deleted, evicted, or lost in a restart or failover)"
+            }
+            Self::Revoked => "it was revoked",
             Self::LeaseEnded => "its fixed lease ran out",
             Self::MaxHold => "it reached its maximum hold",
             Self::Heartbeat => "its holder sent no heartbeat in time",

@@ -78,6 +78,17 @@ impl Guard {
         self.hold.valid_for()
     }
 
+    /// How long Redis is still certain to keep others out. After a maximum hold or a missed
+    /// heartbeat, this is the time left to stop cleanly.
+    pub fn exclusive_for(&self) -> Duration {
+        self.hold.exclusive_for()
+    }
+
+    /// The lease that each renewal asks for, or the fixed one.
+    pub fn lease(&self) -> Duration {
+        self.hold.terms.lease()
+    }
+
     /// Why the lock is in danger, if its last renewal failed or it is lost.
     pub fn risk(&self) -> Option<Risk> {
         self.hold.risk()
@@ -187,14 +198,6 @@ impl Guard {
         } else {
             self.check()
         }
-    }
-}
-
-#[cfg(feature = "cli")]
-impl Guard {
-    /// How long Redis still keeps others out. After a maximum hold that is not yet zero.
-    pub(crate) fn exclusive_for(&self) -> Duration {
-        self.hold.exclusive_for()
     }
 }
 

@@ -1,5 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
+
 use super::{
     Client, Error, Guard, Owner, Result, Status,
     clock::Tick,
@@ -173,7 +175,7 @@ impl Lock {
 
     async fn acquire(&self, patience: Patience) -> Result<Guard> {
         match &self.owner {
-            Some(owner) => Box::pin(owner.acquire(self, patience)).await,
+            Some(owner) => owner.acquire(self, patience).boxed().await,
             None => self.acquire_anew(patience, None).await,
         }
     }

@@ -8,13 +8,14 @@ if ttl == -2 then return {} end
 local sample = redis.call('HRANDFIELD', key)
 if sample ~= 'mode' and not sample:find('^[%x-]+:%-?%d+') then return {{sample, ttl}} end
 
-local fields = redis.call('HGETALL', key)
+local fields = redis.call('HKEYS', key)
 local shared = redis.call('HEXISTS', key, 'mode') == 1
 local holders = {}
-for i = 1, #fields, 2 do
-  local field, left = fields[i], ttl
-  if shared and field:find(':%d+$') then
-    local share = redis.pcall('PTTL', ARGV[1] .. ':' .. field .. ':rwlock_timeout:' .. fields[i + 1])
+for _, field in ipairs(fields) do
+  local left = ttl
+  -- Only a lockdog reader's share can be trusted: see kind/rwlock.lua.
+  if shared and field:sub(15, 15) == '8' and field:find(':%d+$') then
+    local share = redis.pcall('PTTL', ARGV[1] .. ':' .. field .. ':rwlock_timeout:1')
     if type(share) == 'number' then left = share end
   end
   if field ~= 'mode' and left ~= -2 then holders[#holders + 1] = {field, left} end

@@ -136,7 +136,8 @@ async fn holders_of(store: &Store, key: &str) -> store::Result<Vec<Holder>> {
         .await?;
     let holder = |entry: redis::Value| {
         let (field, ttl) = <(String, i64)>::from_redis_value(entry).map_err(|_| not_a_lock())?;
-        let id = field.strip_suffix(layout::WRITE_FIELD).unwrap_or(&field);
+        let field = field.trim_end_matches(layout::DONE_FIELD);
+        let id = field.trim_end_matches(layout::WRITE_FIELD);
         let remaining = u64::try_from(ttl).ok().map(Duration::from_millis);
         let holder = Holder {
             key: key.to_owned(),

@@ -47,7 +47,7 @@ pub(super) struct Server {
 }
 
 impl Shared {
-    /// Starts at 1, since owner 0 marks what is left of a minimum hold.
+    /// Never 0.
     pub fn next_owner(&self) -> u64 {
         self.last_owner.fetch_add(1, Relaxed) + 1
     }

@@ -25,6 +25,8 @@ pub const CLIENT_REPORT: &str = "lockdog:client:";
 pub const REVOKED_CHANNEL: &str = "lockdog:revoked:";
 /// Follows the owner in the field of a write hold.
 pub const WRITE_FIELD: &str = ":write";
+/// Ends the field of a hold that is over, while its key stays for the rest of a minimum hold.
+pub const DONE_FIELD: &str = ":done";
 /// Stands between the owner and the hold's number in the key of a read share.
 pub const READ_SHARE: &str = ":rwlock_timeout:";
 

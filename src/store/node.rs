@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use redis::{Cmd, Pipeline, PushInfo, Value};
 use tokio::time::Instant;
@@ -35,8 +36,9 @@ impl Node {
 
     /// Opens a private connection. With a push sender it speaks RESP3.
     pub async fn connect(&self, pushes: Option<PushSender>) -> Result<Connection> {
-        // Boxed, because the handshake's large future would swell that of every call.
-        Box::pin(self.0.dialer.dial(&self.0.address, pushes)).await
+        // The handshake's future would swell that of every call, and nest it deeper than the
+        // compiler follows when an application spawns it.
+        self.0.dialer.dial(&self.0.address, pushes).boxed().await
     }
 
     /// Opens a private connection whose push messages go straight to `receive`.

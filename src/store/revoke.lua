@@ -5,7 +5,7 @@ local removed = {}
 for _, holder in ipairs(ARGV) do
   local count = 0
   if kind == 'hash' then
-    count = redis.call('HDEL', key, holder, holder .. ':write')
+    count = redis.call('HDEL', key, holder, holder .. ':write', holder .. ':done', holder .. ':write:done')
   elseif kind == 'zset' then
     count = redis.call('ZREM', key, holder)
   elseif kind == 'string' and redis.call('GET', key) == holder then
@@ -17,7 +17,7 @@ end
 if kind == 'hash' and #removed > 0 and redis.call('HEXISTS', key, 'mode') == 1 then
   local left = redis.call('HKEYS', key)
   local writing = false
-  for _, field in ipairs(left) do writing = writing or field:sub(-6) == ':write' end
+  for _, field in ipairs(left) do writing = writing or field:find(':write') ~= nil end
   if #left == 1 then
     redis.call('DEL', key)
   elseif not writing then

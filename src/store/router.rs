@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use redis::{Cmd, Value, pipe};
 use tokio::time::{Instant, sleep, timeout};
@@ -123,7 +124,7 @@ impl Store {
     pub async fn topology(&self) -> Result<Arc<Topology>> {
         match self.trusted_topology() {
             Some(topology) => Ok(topology),
-            None => Box::pin(self.resurvey()).await,
+            None => self.resurvey().boxed().await,
         }
     }
 

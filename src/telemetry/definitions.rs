@@ -114,7 +114,7 @@ metrics! {
     RenewalLag "lockdog_renewal_lag_seconds" Group LATENCY,
         => "Time from when a renewal was due to when it was sent.";
     Losses "lockdog_losses_total" Group Shape::Counter,
-        "reason" ["expired", "gone", "lease_ended", "max_hold", "heartbeat", "condition", "shutdown"],
+        "reason" ["expired", "gone", "revoked", "lease_ended", "max_hold", "heartbeat", "condition", "shutdown"],
         => "Locks that ended while their holder still had the guard.";
     ReleaseFailures "lockdog_release_failures_total" Group Shape::Counter,
         => "Releases whose first attempt failed. They are retried while the lease lasts.";
@@ -132,7 +132,7 @@ metrics! {
         => "Connected clients. Each has one watchdog thread.";
     ProcessWatchdogs "lockdog_process_watchdogs" Service Shape::Highest,
         => "Held locks being renewed in the one process that has the most.";
-    Degraded "lockdog_degraded" Service Shape::Gauge,
+    Degraded "lockdog_degraded_clients" Service Shape::Gauge,
         "feature" ["notifications", "replica_acknowledgement", "batching", "report"],
         => "Clients that work without a feature, because the server denies it.";
 }

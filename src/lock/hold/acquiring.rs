@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::{Held, Hold, Keys, Lease, Phase, Round, State, Trace, round::Decision};
 use crate::lock::{
-    Error, Result,
+    Error, Loss, Result,
     clock::Tick,
     kind::{Kind, Verb},
     meter::Meter,
@@ -55,6 +55,7 @@ impl Claim {
             outstanding: 0,
             dirty: false,
             suspect: false,
+            if_missing: Loss::Gone,
             trace: None,
         };
         let hold = Arc::new(Hold {

@@ -115,9 +115,12 @@ impl Hold {
         matches!(self.state.lock().phase, Phase::Held(_))
     }
 
-    /// Asks Redis soon whether the hold still exists.
-    pub fn doubt(&self) {
+    /// Asks Redis soon whether the hold still exists, perhaps because it was said to be `revoked`.
+    pub fn doubt(&self, revoked: bool) {
         let mut state = self.state.lock();
+        if revoked {
+            state.if_missing = Loss::Revoked;
+        }
         state.suspect = true;
         self.plan(&mut state);
     }
@@ -134,13 +137,17 @@ impl Hold {
         };
         let reason = held.lease.loss(&self.terms, now)?;
         if !held.ended {
-            let cause = held.risk.as_ref().map(tracing::field::display);
-            self.shared.log.write(|| tracing::error!(key = ?self.key(), holder = self.holder(), reason = reason.label(), cause, "lock lost: {reason}"));
-            self.meter.lost(reason);
+            self.record_loss(reason, held.risk.as_deref());
             self.end_hold(state, Some(reason), now);
             self.changed.notify_waiters();
         }
         Some(reason)
+    }
+
+    pub(super) fn record_loss(&self, reason: Loss, last_failure: Option<&Error>) {
+        self.meter.lost(reason);
+        let cause = last_failure.map(tracing::field::display);
+        self.shared.log.write(|| tracing::error!(key = ?self.key(), holder = self.holder(), reason = reason.label(), cause, "lock lost: {reason}"));
     }
 
     /// Records the end of a hold, once.
@@ -223,7 +230,7 @@ impl Hold {
         round.closed = true;
         let now = Tick::now();
         if decision == Decision::No {
-            held.lease.lose(&self.terms, Loss::Gone, now);
+            held.lease.lose(&self.terms, state.if_missing, now);
         }
         if round.verb == Verb::Renew && !matches!(answer.verdict, Verdict::Dropped) {
             let sent = answer.sent.unwrap_or(now);

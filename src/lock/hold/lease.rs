@@ -63,7 +63,8 @@ impl Lease {
 
     /// Until when Redis keeps others out, even if the holder has been told to stop.
     pub fn exclusive_until(&self) -> Option<Tick> {
-        (!matches!(self.loss, Some(Loss::Gone | Loss::Shutdown))).then_some(self.valid_until)
+        (!matches!(self.loss, Some(Loss::Gone | Loss::Revoked | Loss::Shutdown)))
+            .then_some(self.valid_until)
     }
 
     pub fn lose(&mut self, terms: &Terms, reason: Loss, now: Tick) {

@@ -65,6 +65,8 @@ struct State {
     dirty: bool,
     /// Whether the hold may have been removed, and should be verified.
     suspect: bool,
+    /// What to call it if Redis turns out not to have the hold.
+    if_missing: Loss,
     trace: Option<Box<Trace>>,
 }
 

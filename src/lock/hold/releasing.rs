@@ -210,10 +210,8 @@ impl Hold {
                     && !release.repeated
                     && release.loss.is_none()
                 {
-                    let reason = Loss::Gone;
-                    self.shared.log.write(|| tracing::error!(key = ?self.key(), holder = self.holder(), reason = reason.label(), "lock lost: {reason}"));
-                    self.meter.lost(reason);
-                    release.loss = Some(reason);
+                    self.record_loss(state.if_missing, None);
+                    release.loss = Some(state.if_missing);
                 }
                 (release.done, release.error) = (true, None);
             }

@@ -143,6 +143,15 @@ impl Kind {
 }
 
 impl Naming {
+    /// A new client. Its UUID has version 8, by which scripts tell its holders from Redisson's.
+    pub fn new(prefix: String) -> Self {
+        let id = uuid::Builder::from_custom_bytes(uuid::Uuid::new_v4().into_bytes());
+        Self {
+            client: id.into_uuid().to_string(),
+            prefix,
+        }
+    }
+
     /// The owner as Redis holds it.
     pub fn owner(&self, number: u64) -> String {
         format!("{}:{number}", self.client)

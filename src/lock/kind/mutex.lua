@@ -35,14 +35,14 @@ function steps.release(k, a)
   announce(ARGV[a + 1], '0')
 end
 
--- Ends a hold, but keeps the lock for `option` more milliseconds under the reserved owner 0.
--- The agent knows that such a lock is meant to expire.
+-- Ends a hold, but keeps the lock for `option` more milliseconds. The field's new name tells the
+-- agent that such a lock is meant to expire.
 function steps.park(k, a)
   local key, owner = KEYS[k], ARGV[a]
   if call('HEXISTS', key, owner) == 0 then return NO end
   -- A third field is a read share, whose lease must not be cut.
   local shared = call('HLEN', key) > 2
   call('PEXPIRE', key, shared and math.max(option, call('PTTL', key)) or option)
-  call('HSET', key, (owner:gsub(':%d+', ':0', 1)), '1')
+  call('HSET', key, owner .. ':done', '1')
   call('HDEL', key, owner)
 end

@@ -11,29 +11,32 @@ local function extend(key)
   call('PEXPIRE', key, ttl > tonumber(lease) and ttl or lease)
 end
 
-local function longest_share(key, reader, holds)
-  local start = (key:find('{', 1, true) and key or '{' .. key .. '}') .. ':' .. reader .. ':rwlock_timeout:'
-  local longest = 0
-  for hold = holds, 1, -1 do
-    local ttl = call('PTTL', start .. hold)
-    -- While the slot migrates, the share may be on the other node. Naming two keys then fails.
-    if ttl == -2 then call('EXISTS', key, start .. hold) end
-    longest = math.max(longest, ttl + 1)
-  end
-  return longest
+-- How long a lockdog reader has left, or nothing if its share has expired.
+local function share_left(key, reader)
+  local share = (key:find('{', 1, true) and key or '{' .. key .. '}') .. ':' .. reader .. ':rwlock_timeout:1'
+  local ttl = call('PTTL', share)
+  if ttl >= 0 then return ttl + 1 end
+  -- While the slot migrates, the share may be on the other node. Naming two keys then fails.
+  call('EXISTS', key, share)
 end
 
+-- Drops dead readers, and cuts the hash's TTL to the longest share that is left.
 local function fit_to_shares(key)
   repeat
-    local fields, longest = call('HRANDFIELD', key, SAMPLE, 'WITHVALUES'), 0
-    local whole = #fields < 2 * SAMPLE
-    for i = 1, #fields, 2 do
-      if fields[i] ~= 'mode' then
-        local ttl = longest_share(key, fields[i], tonumber(fields[i + 1]))
-        if ttl == 0 then call('HDEL', key, fields[i]) elseif not whole then return end
-        longest = math.max(longest, ttl)
+    local fields, longest, foreign = call('HRANDFIELD', key, SAMPLE), 0, false
+    local whole = #fields < SAMPLE
+    for _, field in ipairs(fields) do
+      -- Only a lockdog client has a UUID of version 8. Redisson 3.52 renews the hash of each read
+      -- lock but the share of only one, so a Java reader's share says nothing of its life.
+      if field:sub(15, 15) == '8' then
+        local left = share_left(key, field)
+        if not left then call('HDEL', key, field) elseif not whole then return end
+        longest = math.max(longest, left or 0)
+      elseif field ~= 'mode' then
+        foreign = true
       end
     end
+    if foreign then return end
     if longest > 0 then return call('PEXPIRE', key, longest) end
   until whole
 end

@@ -23,13 +23,15 @@ pub(super) async fn watch(shared: &Shared, server: &Server) {
                     .and_then(|holder| holder.split(':').nth(1)?.parse().ok());
                 owner
                     .and_then(|owner| shared.registry.get(owner))
-                    .inspect(|hold| hold.doubt());
+                    .inspect(|hold| hold.doubt(true));
             }
             // The connection was gone, and perhaps the server with it. Its holders should not
             // have to wait for their next renewal to find out.
-            Ok(Event::Subscribed) | Err(RecvError::Lagged(_)) => {
-                shared.registry.all().iter().for_each(|hold| hold.doubt())
-            }
+            Ok(Event::Subscribed) | Err(RecvError::Lagged(_)) => shared
+                .registry
+                .all()
+                .iter()
+                .for_each(|hold| hold.doubt(false)),
             Err(RecvError::Closed) => std::future::pending().await,
         }
     }
