@@ -3,7 +3,7 @@
 //! Every string here came from Redis and is arbitrary text. Bytes that are not UTF-8 are written
 //! as `\xNN`; control characters are left alone, so a terminal needs [`super::text::printable`].
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 /// Declares a fieldless enum whose variants each have one name, for JSON and labels alike.
 macro_rules! named {
@@ -38,13 +38,14 @@ macro_rules! named {
             }
         }
 
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_str(self.as_str())
             }
         }
     };
 }
+pub(super) use named;
 
 named! {
     /// The verdict on a lock, worst first.
@@ -145,7 +146,7 @@ named! {
         IdleTimeout = "idle_timeout",
         /// Dead connections are never noticed.
         TcpKeepalive = "tcp_keepalive",
-        /// Latency spikes leave no record, or a recent one was long.
+        /// Latency spikes leave no record.
         LatencyMonitor = "latency_monitor",
         /// Replicas are missing, behind or still syncing.
         Replication = "replication",
@@ -193,6 +194,16 @@ pub struct Client {
     pub host: Option<String>,
     /// The process id.
     pub pid: Option<u32>,
+}
+
+/// `service@host:pid` as far as known, or else the id.
+impl std::fmt::Display for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.service, &self.host, self.pid) {
+            (Some(service), Some(host), Some(pid)) => write!(f, "{service}@{host}:{pid}"),
+            _ => f.write_str(&self.id),
+        }
+    }
 }
 
 /// One lock, at the moment of asking.
@@ -292,6 +303,17 @@ pub struct Counts {
     pub renewing: usize,
 }
 
+impl Counts {
+    pub(super) fn add(&mut self, state: State) {
+        *match state {
+            State::Stalled => &mut self.stalled,
+            State::Immortal => &mut self.immortal,
+            State::Unrenewed => &mut self.unrenewed,
+            State::Renewing => &mut self.renewing,
+        } += 1;
+    }
+}
+
 /// A page of locks, worst first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Page {
@@ -309,7 +331,7 @@ pub struct Page {
 }
 
 /// One look at a lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Sample {
     /// Unix time in milliseconds.
     pub at_ms: u64,
@@ -366,7 +388,7 @@ pub struct Event {
 }
 
 /// The events of one client that came close together: one dead process is one story.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Incident {
     /// Unix time in milliseconds of its first event.
     pub started_ms: u64,
