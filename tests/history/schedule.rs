@@ -65,7 +65,13 @@ pub struct Step {
 
 /// One worker's faults, without end. They last from a moment to well over a lease.
 pub fn for_worker(rng: Rng) -> impl Iterator<Item = Step> {
-    steps(rng, &Fault::OF_WORKERS, 500..3000, 100..4500)
+    steps(rng, &Fault::OF_WORKERS, 300..2500, 100..4500).map(|mut step| {
+        // The agent can be held to flag only a worker that was healthy before.
+        if matches!(step.fault, Fault::Freeze | Fault::Kill) {
+            step.pause += crate::LEASE;
+        }
+        step
+    })
 }
 
 /// The servers' faults, without end, and far enough apart to leave healthy time in between.

@@ -125,7 +125,7 @@ fn play(sabotage: Sabotage) -> History {
         seed: 1,
         topology: Topology::Standalone,
         time: Duration::from_secs(1),
-        rest: Duration::from_millis(30),
+        rest: Duration::from_millis(80),
         sabotage: Some(sabotage),
     };
     let folder = round.run();
