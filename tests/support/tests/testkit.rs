@@ -24,7 +24,8 @@ fn times_out(connection: &mut Connection, command: impl ToRedisArgs) -> bool {
 fn a_server_restarts_empty_on_its_port() {
     let server = Server::start_with(&["--requirepass", "secret"]);
     server.run(("SET", "a", 1));
-    let replica = server.start_replica();
+    let link = Proxy::start(&server);
+    let replica = server.start_replica_via(link.port());
     assert_eq!(replica.keys("*"), ["a"]);
     server.restart();
     assert!(server.keys("*").is_empty() && server.socket_path().exists());

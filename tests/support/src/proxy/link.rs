@@ -152,6 +152,10 @@ impl Link {
 
     fn inspect_request(&self, frame: &[u8], conversation: &mut Conversation) -> Option<String> {
         let words = resp::words(frame);
+        if is_named(&words, "PSYNC") {
+            // A snapshot follows, which is not RESP.
+            conversation.is_resp = Some(false);
+        }
         let name = words[..words.len().min(2)].join(" ");
         *lock(&self.shared.state).commands.entry(name).or_default() += 1;
         let error = self.with(|faults, link| {
