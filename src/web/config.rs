@@ -21,7 +21,7 @@ const SETTABLE_HEADERS: [&str; 5] = [
     "x-xss-protection",
 ];
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "sections such as tls_server_config and basic_auth_users"
@@ -29,7 +29,8 @@ const SETTABLE_HEADERS: [&str; 5] = [
 struct File {
     tls_server_config: Option<TlsSection>,
     http_server_config: Option<HttpSection>,
-    basic_auth_users: Option<UsersSection>,
+    #[serde(default = "no_users")]
+    basic_auth_users: UsersSection,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +45,10 @@ struct HttpSection {
 /// Left untyped, because the parser's own complaint about `user:password` would quote it.
 type UsersSection = serde_norway::Value;
 
+fn no_users() -> UsersSection {
+    serde_norway::Mapping::new().into()
+}
+
 /// What the file asks of the server.
 #[derive(Default)]
 pub(super) struct Security {
@@ -56,8 +61,9 @@ impl Security {
     fn load(path: &Path) -> Result<Self, String> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
         let file: Option<File> = serde_norway::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| error.to_string())?;
-        let file = file.unwrap_or_default();
+            .map_err(|error| explain(&error, &text))?;
+        // Whoever names a file expects protection, so one that lost its content must not mean none.
+        let file = file.ok_or("the file is empty")?;
         let directory = path.parent().unwrap_or(Path::new(""));
         let tls = file
             .tls_server_config
@@ -80,8 +86,32 @@ impl Security {
     }
 }
 
-fn users(section: Option<UsersSection>) -> Result<Users, String> {
-    let hashes = section.map_or(Ok(BTreeMap::new()), serde_norway::from_value);
+/// The parser's message, less any text that it quotes, which may be a key or a password.
+fn explain(error: &serde_norway::Error, text: &str) -> String {
+    if let Some(index) = text
+        .lines()
+        .position(|line| line.contains('\u{a0}') && !line.contains('#'))
+    {
+        return format!(
+            "line {} has a non-breaking space; type an ordinary one",
+            index + 1
+        );
+    }
+    let message = error.to_string();
+    match message
+        .split_once("string \"")
+        .zip(message.rsplit_once("\", expected"))
+    {
+        Some(((before, _), (_, after))) => format!("{before}text, expected{after}"),
+        None => message,
+    }
+}
+
+fn users(section: UsersSection) -> Result<Users, String> {
+    if section.is_null() {
+        return Err("no user is listed; add one, or remove the section".into());
+    }
+    let hashes = serde_norway::from_value(section);
     Users::new(
         hashes
             .map_err(|_| "expected one `name: bcrypt hash` a line, with a space after the colon")?,
@@ -147,7 +177,7 @@ impl ConfigFile {
     }
 }
 
-/// A file caught half written is often valid and empty, so a reload never drops protection.
+/// A file caught half written is often valid, so a reload never drops protection.
 fn succeed(current: &Security, mut next: Security) -> Result<Security, String> {
     if current.tls.is_some() != next.tls.is_some() {
         return Err("turning TLS on or off takes a restart".into());
@@ -166,7 +196,7 @@ fn succeed(current: &Security, mut next: Security) -> Result<Security, String> {
 mod tests {
     use super::*;
 
-    const HASH: &str = "$2y$04$0123456789012345678901ByEoYHfLWo6Wf0P6v2E3fXOMRk5zD3G";
+    const HASH: &str = "$2b$04$BxVEeaiUytpquUFIvFQr1u6a/dc/EcR0SunkIhOAkcwaB6QtJxJam";
 
     fn load(text: &str) -> Result<Security, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -183,8 +213,11 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_file_asks_for_nothing() {
-        for text in ["", "# later\n", "tls_server_config:\nbasic_auth_users:\n"] {
+    fn sections_may_be_left_out() {
+        for text in [
+            "http_server_config:\n  http2: true\n",
+            "basic_auth_users: {}\n",
+        ] {
             let security = load(text).unwrap();
             assert!(security.tls.is_none() && security.users.is_empty());
         }
@@ -193,6 +226,13 @@ mod tests {
     #[test]
     fn a_mistake_is_named_and_no_password_is_quoted() {
         for (text, expected) in [
+            ("", "the file is empty"),
+            ("basic_auth_users:\n", "no user is listed"),
+            ("tls_server_config:\n  key:hunter2\n", "line 2"),
+            (
+                "tls_server_config:\n  key:\u{a0}hunter2\n",
+                "line 2 has a non-breaking space",
+            ),
             ("\nbasic_auth_user:\n  ops: hunter2\n", "line 2"),
             ("basic_auth_users:\n  ops: hunter2\n", "not a bcrypt hash"),
             (
@@ -220,6 +260,6 @@ mod tests {
     #[test]
     fn a_reload_never_drops_authentication() {
         let current = load(&format!("basic_auth_users:\n  ops: {HASH}\n")).unwrap();
-        assert!(succeed(&current, load("").unwrap()).is_err());
+        assert!(succeed(&current, load("basic_auth_users: {}").unwrap()).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! Metrics and traces over OTLP, from `lockdog run` and from the agent.
+//! OTLP: traces from `lockdog run`, and metrics from the agent.
 
 use std::net::TcpListener;
 
@@ -88,34 +88,6 @@ fn a_hold_is_exported_over(protocol: &str) {
             server.port().to_string()
         );
     }
-
-    let data = |name: &str| {
-        received
-            .metrics
-            .iter()
-            .rfind(|metric| metric.name == name)
-            .expect(name)
-            .data
-            .clone()
-    };
-    let Some(Data::Sum(count)) = data("lockdog_renewals_total") else {
-        panic!("not a sum")
-    };
-    assert_eq!(
-        count.data_points[0].value,
-        Some(AsDouble(renewals.len() as f64))
-    );
-    assert_eq!(
-        attribute(&count.data_points[0].attributes, "group").unwrap(),
-        "lock:job:*"
-    );
-    let Some(Data::Histogram(latency)) = data("lockdog_renewal_duration_seconds") else {
-        panic!("not a histogram")
-    };
-    assert_eq!(
-        latency.data_points[0].bucket_counts.iter().sum::<u64>(),
-        renewals.len() as u64
-    );
 }
 
 #[test]
@@ -128,8 +100,7 @@ fn a_hold_is_exported_over_grpc() {
     a_hold_is_exported_over("grpc");
 }
 
-#[test]
-fn the_agent_exports_its_metrics_at_the_interval() {
+fn the_agent_exports_metrics_over(protocol: &str) {
     let (server, collector) = (Server::start(), Collector::start());
     let mut command = lockdog(&[
         "agent",
@@ -138,26 +109,54 @@ fn the_agent_exports_its_metrics_at_the_interval() {
         "--web.listen-address",
         "127.0.0.1:0",
     ]);
-    let _agent = Process::spawn(
-        command
-            .env(ENDPOINT, collector.url())
-            .env("OTEL_METRIC_EXPORT_INTERVAL", "200"),
-    );
-    server.run(("SET", "lock:order:1", "token"));
-    let locks = wait_for("a later export has the lock", || {
+    let _agent = Process::spawn(command.envs([
+        (ENDPOINT, collector.url()),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "500"),
+    ]));
+    let latest = |name: &str| {
         collector
             .received()
             .metrics
             .into_iter()
-            .find(|metric| metric.name == "lockdog_observed_locks")
+            .rfind(|metric| metric.name == name)?
+            .data
+    };
+    wait_for("the agent has swept", || {
+        latest("lockdog_sweep_duration_seconds")
     });
-    let Some(Data::Gauge(locks)) = locks.data else {
+    run_with(&server, &[]);
+
+    let holds = wait_for("the run's last report is exported", || {
+        match latest("lockdog_hold_duration_seconds")? {
+            Data::Histogram(mut holds) => holds.data_points.pop().filter(|point| point.count == 1),
+            other => panic!("not a histogram: {other:?}"),
+        }
+    });
+    assert_eq!(attribute(&holds.attributes, "group").unwrap(), "lock:job:*");
+    assert_eq!(holds.bucket_counts.iter().sum::<u64>(), 1);
+    assert!(holds.sum >= Some(4.0));
+    let Some(Data::Sum(renewals)) = latest("lockdog_renewals_total") else {
+        panic!("not a sum")
+    };
+    assert!(matches!(
+        renewals.data_points[0].value,
+        Some(AsDouble(2.0..))
+    ));
+    let Some(Data::Gauge(up)) = latest("lockdog_redis_up") else {
         panic!("not a gauge")
     };
-    assert_eq!(
-        attribute(&locks.data_points[0].attributes, "group").unwrap(),
-        "lock:order:*"
-    );
+    assert_eq!(up.data_points[0].value, Some(AsDouble(1.0)));
+}
+
+#[test]
+fn the_agent_exports_metrics_over_http() {
+    the_agent_exports_metrics_over("http/protobuf");
+}
+
+#[test]
+fn the_agent_exports_metrics_over_grpc() {
+    the_agent_exports_metrics_over("grpc");
 }
 
 #[test]
@@ -167,8 +166,6 @@ fn nothing_is_sent_that_the_variables_turn_off() {
         &server,
         &[(ENDPOINT, collector.url()), ("OTEL_SDK_DISABLED", "true")],
     );
-    assert!(collector.received().headers.is_empty());
-
     run_with(
         &server,
         &[
@@ -176,8 +173,7 @@ fn nothing_is_sent_that_the_variables_turn_off() {
             ("OTEL_TRACES_EXPORTER", "none"),
         ],
     );
-    let received = collector.received();
-    assert!(received.spans.is_empty() && !received.metrics.is_empty());
+    assert!(collector.received().headers.is_empty());
 }
 
 #[test]
@@ -190,7 +186,6 @@ fn a_collector_that_never_answers_delays_neither_the_lock_nor_the_exit() {
             (ENDPOINT, &format!("http://{}", mute.local_addr().unwrap())),
             ("OTEL_EXPORTER_OTLP_TIMEOUT", "600000"),
             ("OTEL_BSP_SCHEDULE_DELAY", "10"),
-            ("OTEL_METRIC_EXPORT_INTERVAL", "10"),
         ],
     );
     mute.set_nonblocking(true).unwrap();

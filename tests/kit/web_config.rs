@@ -180,8 +180,8 @@ fn a_wrong_file_or_address_stops_the_agent_with_the_cause() {
             "127.0.0.1:0",
             "not a bcrypt hash",
         ),
-        ("", &taken, "in use"),
-        ("", "19121", "HOST:PORT"),
+        ("{}", &taken, "in use"),
+        ("{}", "19121", "HOST:PORT"),
     ] {
         std::fs::write(&file, config).unwrap();
         let mut command = lockdog(&[
