@@ -72,11 +72,15 @@ fn is_visible(history: &History, freeze: &Injection, worker: WorkerId) -> bool {
     let is_healthy = beacon.grant.at + 3 * PERIOD <= freeze.from
         && beacon.until() >= freeze.from
         && beacon.promise_at(freeze.from) >= freeze.from + 3 * PERIOD / 2;
-    // A Redlock outlives the restart of the one server that the agent watches.
-    let known_since = match history.topology {
-        Some(Topology::Redlock) => beacon.grant.asked,
-        _ => freeze.from - micros(LEASE),
-    };
+    // A Redlock can do without the one server that the agent watches: if that was restarted since
+    // the grant, or had the remains of an earlier attempt then.
+    let (mut known_since, granted) = (freeze.from - micros(LEASE), beacon.grant.at);
+    if history.topology == Some(Topology::Redlock) {
+        if history.is_disturbed(Some(worker), granted, granted) {
+            return false;
+        }
+        known_since = granted;
+    }
     let is_hidden = history.faults.iter().any(|other| {
         let recent = if other.worker.is_none() {
             known_since
