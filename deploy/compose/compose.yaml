@@ -33,7 +33,7 @@ services:
 
   agent:
     <<: *lockdog
-    command: [agent, --hold-limit, 5m]
+    command: [agent, --hold-limit, 10m]
     ports: ["127.0.0.1:19121:19121"]
 
   prometheus:

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use testkit::{Process, Prometheus, free_port};
+use testkit::{Agent, Process, Prometheus, Server, free_port, wait_until};
 
 use crate::LOCKDOG;
 
@@ -84,5 +84,40 @@ fn every_query_returns_data_for_the_demo() {
         assert!(Instant::now() < deadline, "no data for {empty:#?}");
         std::thread::sleep(Duration::from_secs(2));
         empty.retain(|(_, query)| !has_data(query));
+    }
+}
+
+#[test]
+fn two_agents_double_no_number() {
+    let server = Server::start();
+    server.run((
+        "MSET", "lock:a:1", "token", "lock:a:2", "token", "lock:b", "token",
+    ));
+    let _holder = Process::spawn(Command::new(LOCKDOG).args([
+        "run",
+        "--redis",
+        &server.url(),
+        "lock:job",
+        "--",
+        "sleep",
+        "600",
+    ]));
+    let agents = [(); 2].map(|()| Agent::start(LOCKDOG, &server.url(), &[]));
+    let prometheus = Prometheus::start(&agents.each_ref().map(|agent| agent.port), None);
+    wait_until("both agents report the holder", || {
+        prometheus.query("lockdog_held_locks == 1").len() == 2
+    });
+
+    let overview = queries(DASHBOARDS[0]);
+    for (panel, expected) in [("Without a TTL", "3"), ("Holders and waiters", "1")] {
+        let (_, query) = overview
+            .iter()
+            .find(|(title, _)| title.contains(panel))
+            .unwrap();
+        assert_eq!(
+            prometheus.query(&interpolate(query, ""))[0]["value"][1],
+            expected,
+            "{panel}"
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::AsDouble;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
-use testkit::{Collector, Process, Server, attribute, wait_for};
+use testkit::{Collector, Process, Server, attribute, free_port, wait_for};
 
 use crate::lockdog;
 
@@ -191,4 +191,17 @@ fn a_collector_that_never_answers_delays_neither_the_lock_nor_the_exit() {
     mute.set_nonblocking(true).unwrap();
     assert!(mute.accept().is_ok(), "no export was tried");
     assert!(!server.call::<bool>(("EXISTS", "lock:job:7")));
+}
+
+#[test]
+fn an_outage_of_the_collector_is_logged_once_and_without_its_key() {
+    let server = Server::start();
+    let closed = format!("http://127.0.0.1:{}/?key=hunter2", free_port());
+    let log = run_with(
+        &server,
+        &[(ENDPOINT, &closed), ("OTEL_BSP_SCHEDULE_DELAY", "10")],
+    )
+    .stderr();
+    assert_eq!(log.matches("OTLP export is failing").count(), 1, "{log}");
+    assert!(log.contains("refused") && !log.contains("hunter2"), "{log}");
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use self::holder::Role;
+use self::holder::{HUNG_KEY, Role};
 use self::narration::{Voice, announce};
 use self::redis::PrivateRedis;
 use self::workload::Workload;
@@ -107,7 +107,12 @@ async fn whole_demo(args: &Args) -> Outcome {
     };
     let redis = PrivateRedis::start(args.server.as_deref()).await?;
     let mut settings = agent::Settings::new(Endpoint::parse(redis.url())?);
-    settings.hold_limit = Some(HOLD_LIMIT);
+    settings.groups.push(agent::GroupSettings {
+        pattern: HUNG_KEY.into(),
+        name: Some("lock:import:*".into()),
+        hold_limit: agent::HoldLimit::At(HOLD_LIMIT),
+        ..Default::default()
+    });
     let agent = Agent::start(settings);
     announce(&server.url(), redis.url());
 

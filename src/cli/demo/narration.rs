@@ -9,7 +9,7 @@ use ratatui::crossterm::style::{Color, Stylize};
 
 use super::holder::{FROZEN_KEY, HUNG_KEY};
 use crate::agent::Agent;
-use crate::agent::text::printable;
+use crate::agent::text::{printable, span};
 use crate::agent::view::{EventKind, Query};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -95,8 +95,12 @@ pub(super) async fn follow(agent: &Agent) {
                 .iter()
                 .find(|lock| lock.held_too_long)
         {
-            Voice::Agent(Color::DarkYellow)
-                .say(&format!("HELD TOO LONG {}: {}", lock.key, lock.reason));
+            let held = span((lock.held_seconds * 1000.0) as u64);
+            let verdict = format!(
+                "HELD TOO LONG {}: Still {} after {held}, past its group's hold limit.",
+                lock.key, lock.state
+            );
+            Voice::Agent(Color::DarkYellow).say(&verdict);
             told_of_hang = true;
         }
         tokio::time::sleep(POLL).await;

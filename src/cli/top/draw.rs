@@ -240,6 +240,7 @@ fn draw_detail(frame: &mut Frame, area: Rect, screen: &Screen) {
         lock.lease_ms.map(|lease| format!("lease {}", span(lease))),
         lock.period_ms
             .map(|period| format!("renews every {} ({})", span(period), lock.basis)),
+        lock.held_too_long.then(|| "held too long".into()),
         lock.readers.map(|readers| format!("{readers} reading")),
         lock.queued.map(|queued| format!("{queued} queued")),
         lock.waiters.map(|waiters| format!("{waiters} waiting")),

@@ -68,6 +68,9 @@ pub enum Error {
 /// The process's OTLP export. Keep it until the program ends.
 ///
 /// Dropping it sends what is left, and blocks for two seconds at most.
+///
+/// The default exports nothing.
+#[derive(Default)]
 #[must_use = "export stops when this is dropped"]
 pub struct Otlp {
     traces: Option<SdkTracerProvider>,
@@ -84,10 +87,7 @@ impl Otlp {
         let settings = Settings::read(&variables)?;
         let resource = || describe_process(service, variables.get("OTEL_SERVICE_NAME"));
 
-        let mut otlp = Self {
-            traces: None,
-            metrics: None,
-        };
+        let mut otlp = Self::default();
         if let Some(destination) = settings.traces {
             let provider = SdkTracerProvider::builder()
                 .with_resource(resource())

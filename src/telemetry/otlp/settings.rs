@@ -157,13 +157,21 @@ impl Destination {
 
         let protocol =
             option("PROTOCOL").map_or(Ok(Protocol::HttpProtobuf), |given| protocol(&given))?;
-        let endpoint = endpoint.unwrap_or_else(|| Variable {
+        let mut endpoint = endpoint.unwrap_or_else(|| Variable {
             name: "OTEL_EXPORTER_OTLP_ENDPOINT".into(),
             value: match protocol {
                 Protocol::HttpProtobuf => "http://localhost:4318".into(),
                 Protocol::Grpc => "http://localhost:4317".into(),
             },
         });
+        // A gRPC endpoint may be a bare HOST:PORT.
+        if protocol == Protocol::Grpc && !endpoint.value.contains("://") {
+            let insecure =
+                option("INSECURE").is_some_and(|flag| flag.value.eq_ignore_ascii_case("true"));
+            endpoint
+                .value
+                .insert_str(0, if insecure { "http://" } else { "https://" });
+        }
         let identity = match (option("CLIENT_CERTIFICATE"), option("CLIENT_KEY")) {
             (Some(certificate), Some(key)) => Some((certificate.into_path(), key.into_path())),
             (Some(lone), None) | (None, Some(lone)) => {
@@ -290,6 +298,17 @@ mod tests {
             urls(&[(ENDPOINT, "http://c"), ("OTEL_TRACES_EXPORTER", "none")]),
             [None, Some("http://c/v1/metrics".into())]
         );
+    }
+
+    #[test]
+    fn a_bare_grpc_address_uses_tls_unless_told_otherwise() {
+        let bare = [
+            (ENDPOINT, "c:4317"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+            ("OTEL_EXPORTER_OTLP_TRACES_INSECURE", "true"),
+        ];
+        let [traces, metrics] = urls(&bare).map(Option::unwrap);
+        assert!(traces.starts_with("http://c:4317/") && metrics.starts_with("https://c:4317/"));
     }
 
     #[test]

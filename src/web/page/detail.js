@@ -1,12 +1,12 @@
 // The chosen lock: its verdict, chart, holder and history.
 
-/** @import { Detail, Lock } from "./api.js" */
+/** @import { Detail, Lock, LockEvent } from "./api.js" */
 import { chart } from "./chart.js";
 import { byId, el, render } from "./dom.js";
-import { ago, number, seconds, span, visible } from "./format.js";
+import { ago, count, number, seconds, span, visible } from "./format.js";
 import { badge } from "./locks.js";
 
-const MOST_EVENTS = 3;
+const MOST_EVENTS = 20;
 
 /**
  * @param {Detail | null} detail Null if the agent does not know the lock.
@@ -32,12 +32,31 @@ export function showDetail(detail, id, now) {
       el("span", { class: "idle" }, "Idle time"),
       el("span", { class: "renewal" }, "Renewal"),
       Boolean(lock?.period_ms) && el("span", { class: "due" }, "Renewal due")),
+    lock && idleIsMasked(lock) &&
+      el("p", { class: "note" }, "A waiter or reader keeps resetting the idle time, so the PTTL decides."),
     lock && el("dl", {}, ...facts(lock).flatMap(([name, value]) =>
       value === null ? [] : [el("div", {}, el("dt", {}, name), el("dd", {}, visible(value)))])),
-    events.length > 0 && el("ul", { class: "feed" }, ...events.slice(0, MOST_EVENTS).map((event) =>
-      el("li", { class: event.event },
-        el("p", {}, visible(event.message), event.next_holder && visible(` Next holder: ${event.next_holder}.`)),
-        timeAgo(event.at_ms, now)))));
+    // Folded while the lock lives, so that the incidents below stay in view.
+    events.length > 0 && (lock
+      ? el("details", { class: "history" }, el("summary", {}, count(events.length, "recent event")), feed(events, now))
+      : feed(events, now)));
+}
+
+/**
+ * @param {LockEvent[]} events
+ * @param {number} now
+ */
+function feed(events, now) {
+  return el("ul", { class: "feed" }, ...events.slice(0, MOST_EVENTS).map(({ event, message, next_holder: next, at_ms: at }) =>
+    el("li", { class: event }, el("p", {}, visible(next ? `${message} Next holder: ${next}.` : message)), timeAgo(at, now))));
+}
+
+/**
+ * Idle time and PTTL add up to the lease, give or take Redis's rounding, unless others touch the key.
+ * @param {Lock} lock
+ */
+function idleIsMasked({ state, pttl_ms: left, idle_seconds: idle, lease_ms: lease }) {
+  return state === "stalled" && left !== null && idle !== null && lease !== null && left + (idle + 2) * 1000 < lease;
 }
 
 /**

@@ -21,9 +21,11 @@ export function span(ms) {
   const seconds = Math.round(ms / 1000);
   if (ms < 9950) return `${Math.round(ms / 100) / 10}s`;
   if (seconds < 120) return `${seconds}s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
-  if (seconds < 86400) return `${Math.floor(seconds / 3600)}h ${Math.floor(seconds / 60) % 60}m`;
-  return `${Math.floor(seconds / 86400)}d ${Math.floor(seconds / 3600) % 24}h`;
+  const whole = (/** @type {number} */ unit) => Math.floor(seconds / unit);
+  const twoUnits = seconds < 3600 ? `${whole(60)}m ${seconds % 60}s`
+    : seconds < 86400 ? `${whole(3600)}h ${whole(60) % 60}m`
+    : `${whole(86400)}d ${whole(3600) % 24}h`;
+  return twoUnits.replace(/ 0.$/, "");
 }
 
 /** @param {number | null} value */

@@ -67,7 +67,7 @@ export function badge(lock) {
  */
 function row(lock, view, severalTargets) {
   const chosen = lock.id === view.lock && lock.target === view.at;
-  const notes = [lock.holder, severalTargets && lock.target].filter(Boolean).join(" · ");
+  const notes = [shortHolder(lock), severalTargets && lock.target].filter(Boolean).join(" · ");
   return el("tr", { class: lock.state, "aria-current": chosen, "data-lock": lock.id, "data-at": lock.target },
     el("td", {}, badge(lock)),
     el("td", { class: "name" },
@@ -78,6 +78,14 @@ function row(lock, view, severalTargets) {
     el("td", { class: lock.held_too_long ? "number too-long" : "number", title: lock.held_too_long && "Held too long" },
       seconds(lock.held_seconds)),
     el("td", { class: "number optional" }, number(lock.renewals)));
+}
+
+/**
+ * A named process says more at a glance than its id, which the detail still shows.
+ * @param {Lock} lock
+ */
+function shortHolder({ client, holder }) {
+  return client?.service && client.host ? `${client.service} on ${client.host}, pid ${client.pid}` : holder;
 }
 
 /** @param {Lock} lock */

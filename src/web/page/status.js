@@ -3,7 +3,7 @@
 /** @import { Events, Incident, Page, Status, Target } from "./api.js" */
 import { timeAgo } from "./detail.js";
 import { byId, el, render } from "./dom.js";
-import { count, seconds, visible } from "./format.js";
+import { ago, count, seconds, visible } from "./format.js";
 
 const MOST_INCIDENTS = 8;
 const RECENT_MS = 5 * 60 * 1000;
@@ -36,7 +36,9 @@ export function verdict({ counts, locks, total, complete }, { targets, now_ms: n
   if (down) return ["critical", `Cannot see ${down.target}`, down.error ?? "Redis does not answer."];
   if (lost) return ["warning", "Locks were lost in the last 5 minutes", lost.summary];
   if (counts.immortal > 0) return ["warning", `${are(counts.immortal)} without a TTL`, worstLock];
-  if (first?.held_too_long) return ["warning", "A lock is held too long", worstLock];
+  if (first?.held_too_long) {
+    return ["warning", "A lock is held too long", `${first.key} has been held for ${seconds(first.held_seconds)}, past its group's limit.`];
+  }
   if (!complete) return ["warning", "The picture is incomplete", "Nothing is wrong with the locks seen so far."];
   if (total === 0) return ["good", "No lock is held", "If you expected some, name their keys with --match."];
   return ["good", "No lock is in trouble", `Watching ${count(total, "lock")}.`];
@@ -49,7 +51,7 @@ export function verdict({ counts, locks, total, complete }, { targets, now_ms: n
 export function showTargets(targets, chosen) {
   render(byId("targets"), ...targets.map((target) => {
     const { up, ready, coverage, sweep_age_seconds: age, degraded } = target;
-    const swept = coverage < 1 ? `${Math.floor(coverage * 100)}% covered` : `swept ${seconds(age)} ago`;
+    const swept = coverage < 1 ? `${Math.floor(coverage * 100)}% covered` : `swept ${ago(0, (age ?? 0) * 1000)}`;
     const note = !up ? "unreachable" : !ready ? "first sweep…" : swept;
     return el("button", {
       type: "button",
