@@ -6,6 +6,7 @@
 pub mod export;
 mod formats;
 mod hazards;
+pub mod inspect;
 mod judge;
 mod picture;
 mod server;

@@ -5,11 +5,14 @@ mod completions;
 mod config_file;
 mod connection;
 mod demo;
+mod doctor;
 mod logging;
+mod ls;
 mod redact;
 mod run;
 mod settings;
 mod top;
+mod unlock;
 mod values;
 
 use std::io::{self, Write};
@@ -29,6 +32,8 @@ type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error + S
 struct Usage(String);
 
 const USAGE_STATUS: u8 = 2;
+/// `EX_UNAVAILABLE`: Redis, or part of it, did not answer or refused the login.
+const UNREACHABLE_STATUS: u8 = 69;
 
 /// Redis locks that tell you when they are in trouble
 #[derive(Parser)]
@@ -44,8 +49,14 @@ enum Command {
     Demo(demo::Args),
     /// Watch the locks in Redis; serve metrics, a JSON API and a status page
     Agent(Box<agent::Args>),
+    /// List the locks, worst first
+    Ls(Box<ls::Args>),
     /// Show the locks live in the terminal, worst first
     Top(Box<top::Args>),
+    /// Check Redis for what endangers locks
+    Doctor(Box<doctor::Args>),
+    /// Remove a lock's current hold, and wake its waiters
+    Unlock(Box<unlock::Args>),
     /// Run a command under a lock, as flock does
     Run(Box<run::Args>),
     #[command(name = run::keeper::SUBCOMMAND, hide = true)]
@@ -63,6 +74,9 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Demo(args) => demo::main(args),
         Command::Agent(args) => agent::main(*args),
+        Command::Ls(args) => ls::main(*args),
+        Command::Doctor(args) => doctor::main(*args),
+        Command::Unlock(args) => unlock::main(*args),
         Command::Top(args) => top::main(*args),
         Command::Run(args) => run::main(*args),
         Command::RunKeeper => run::keeper::main(),

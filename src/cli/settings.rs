@@ -10,21 +10,9 @@ use super::{Usage, values};
 use crate::agent::view::Hazard;
 use crate::agent::{HoldLimit, Limits, Settings, Target};
 
-/// The flags of every subcommand that looks for locks.
+/// The flags of every subcommand that watches locks.
 #[derive(clap::Args)]
 pub struct WatchArgs {
-    /// A TOML configuration file
-    #[arg(long, env = "LOCKDOG_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-
-    /// The keys that are locks; repeatable [default: recognise locks by name and layout]
-    #[arg(long = "match", env = "LOCKDOG_MATCH", value_name = "GLOB", value_parser = values::non_empty)]
-    patterns: Vec<String>,
-
-    /// Name the target, or choose one of those in the file [default: its address, or all]
-    #[arg(long, env = "LOCKDOG_TARGET", value_name = "NAME", value_parser = values::non_empty)]
-    target: Option<String>,
-
     /// In a cluster, watch only the node that the URL names
     #[arg(long, env = "LOCKDOG_NODE_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
     node_only: bool,
@@ -51,6 +39,25 @@ pub struct WatchArgs {
     acknowledge: Vec<Hazard>,
 
     #[command(flatten)]
+    source: SourceArgs,
+}
+
+/// The flags that say where the locks are.
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    /// A TOML configuration file
+    #[arg(long, env = "LOCKDOG_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The keys that are locks; repeatable [default: recognise locks by name and layout]
+    #[arg(long = "match", env = "LOCKDOG_MATCH", value_name = "GLOB", value_parser = values::non_empty)]
+    patterns: Vec<String>,
+
+    /// Name the target, or choose one of those in the file [default: its address, or all]
+    #[arg(long, env = "LOCKDOG_TARGET", value_name = "NAME", value_parser = values::non_empty)]
+    target: Option<String>,
+
+    #[command(flatten)]
     redis: RedisArgs,
 }
 
@@ -67,6 +74,30 @@ pub struct Config {
 impl WatchArgs {
     /// Reads the file, if there is one, and lays the flags and variables over it.
     pub fn load(&self) -> Result<Config, Usage> {
+        let mut config = self.source.load()?;
+        let agent = &mut config.agent;
+        agent.scan_interval = self.scan_interval.unwrap_or(agent.scan_interval);
+        agent.load_budget = self.load_budget.unwrap_or(agent.load_budget);
+        agent.hold_limit = self.hold_limit.unwrap_or_default().or(agent.hold_limit);
+        agent.acknowledged.extend(&self.acknowledge);
+        for target in &mut agent.targets {
+            target.node_only |= self.node_only;
+            let endpoint = &target.endpoint;
+            if target.node_only
+                && (endpoint.seeds().len() > 1 || endpoint.sentinel_service().is_some())
+            {
+                return Err(Usage(
+                    "to watch one node only, the URL must name exactly that node".into(),
+                ));
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl SourceArgs {
+    /// Reads the file, if there is one, and lays the flags and variables over it.
+    pub fn load(&self) -> Result<Config, Usage> {
         let file = self
             .config
             .as_deref()
@@ -75,22 +106,12 @@ impl WatchArgs {
             .unwrap_or_default();
         let defaults = Settings::for_targets(self.targets(&file)?);
         let agent = Settings {
-            scan_interval: self
-                .scan_interval
-                .or(file.scan_interval)
-                .unwrap_or(defaults.scan_interval),
-            load_budget: self
-                .load_budget
-                .or(file.load_budget)
-                .unwrap_or(defaults.load_budget),
+            scan_interval: file.scan_interval.unwrap_or(defaults.scan_interval),
+            load_budget: file.load_budget.unwrap_or(defaults.load_budget),
             notifications: file.notifications.unwrap_or(defaults.notifications),
-            hold_limit: self
-                .hold_limit
-                .or(file.hold_limit)
-                .unwrap_or_default()
-                .or(defaults.hold_limit),
+            hold_limit: file.hold_limit.unwrap_or_default().or(defaults.hold_limit),
             groups: file.groups(),
-            acknowledged: [&self.acknowledge[..], &file.acknowledge].concat(),
+            acknowledged: file.acknowledge,
             limits: Limits {
                 locks: file.limits.locks.map_or(defaults.limits.locks, Into::into),
                 groups: file
@@ -158,14 +179,6 @@ impl WatchArgs {
     fn target(&self, entry: &config_file::Target, redis: RedisArgs) -> Result<Target, Usage> {
         let prefix = redis.prefix().to_owned();
         let plain = Target::new(redis.resolve()?);
-        let node_only = self.node_only || entry.node_only;
-        if node_only
-            && (plain.endpoint.seeds().len() > 1 || plain.endpoint.sentinel_service().is_some())
-        {
-            return Err(Usage(
-                "to watch one node only, the URL must name exactly that node".into(),
-            ));
-        }
         Ok(Target {
             name: entry.name.clone().unwrap_or(plain.name),
             endpoint: plain.endpoint,
@@ -176,7 +189,7 @@ impl WatchArgs {
             }
             .clone(),
             prefix,
-            node_only,
+            node_only: entry.node_only,
         })
     }
 }

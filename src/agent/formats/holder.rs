@@ -5,10 +5,8 @@ use std::fmt;
 use uuid::Uuid;
 
 use super::libraries::Token;
-use crate::store::layout::WRITE_FIELD;
+use crate::store::layout::{DONE_FIELD, WRITE_FIELD};
 
-/// Follows the owner of a lockdog hold that is over, but whose key is left to lapse.
-const DONE_FIELD: &str = ":done";
 /// The longest host name that DNS allows.
 const MAX_HOST_BYTES: usize = 253;
 

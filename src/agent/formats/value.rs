@@ -51,6 +51,14 @@ impl Reading {
         matches!(self.kind, Kind::Read | Kind::Semaphore | Kind::Multi)
     }
 
+    /// Its library. lockdog writes Redisson's format, under client ids of another UUID version.
+    pub fn library_name(&self) -> &'static str {
+        match &self.holder.who {
+            Who::Owner(client, _) if client.get_version_num() == 8 => "lockdog",
+            _ => self.library.name,
+        }
+    }
+
     /// How it is likely to renew.
     pub fn habits(&self) -> Habits {
         Habits {

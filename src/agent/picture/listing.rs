@@ -144,7 +144,7 @@ impl Picture {
             holder: self.clients.name(&reading.holder),
             client: self.clients.client(&reading.holder),
             kind: if fair { Kind::Fair } else { reading.kind },
-            library: reading.library.name,
+            library: reading.library_name(),
             lease_ms: hold.lease().map(|lease| lease as u64),
             period_ms: hold.pace().map(|pace| pace.period as u64),
             readers: reading.is_shared().then_some(reading.holders),
