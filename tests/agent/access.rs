@@ -235,9 +235,9 @@ fn a_password_file_can_rotate_and_no_password_is_ever_shown() {
     server.run(("ACL", "SETUSER", "agent", "resetpass", ">second-secret"));
     server.run(("CLIENT", "KILL", "USER", "agent"));
     wait_until("the login fails", || {
-        agent.get("/api/targets").body.contains("refused")
+        agent.get("/api/status").body.contains("refused")
     });
-    let while_refused = agent.get("/api/targets").body + &agent.get("/metrics").body;
+    let while_refused = agent.get("/api/status").body + &agent.get("/metrics").body;
 
     write_file(&server, "password", "\u{feff}second-secret\r\n");
     agent.expect_metric("lockdog_redis_up", &[], 1.0);
