@@ -44,11 +44,12 @@ fn the_documented_acl_is_enough_for_everything() {
         "--",
         "true",
     ]));
+    agent.expect("desk", "state", "renewing");
     holder.freeze();
     let lock = agent.expect("desk", "waiters", 1);
     assert_eq!(
-        (&lock["state"], &lock["basis"]),
-        (&"stalled".into(), &"reported".into())
+        (&lock["state"], &lock["client"]["pid"]),
+        (&"stalled".into(), &holder.pid().into())
     );
     agent.expect("semaphore:a", "readers", 70);
     assert_eq!(agent.metric("lockdog_agent_degraded", &[]), 0.0);

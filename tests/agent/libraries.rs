@@ -71,7 +71,7 @@ fn locks_are_found_by_name_or_layout_and_nothing_else_is() {
 fn readers_writers_and_queues_are_told_apart() {
     let server = Server::start();
     let (agent, url) = (start_agent(&server.url()), server.url());
-    let mut readers = vec![
+    let readers = [
         run_holder(&url, &["--read"], "doc"),
         run_holder(&url, &["--read"], "doc"),
     ];
@@ -98,7 +98,7 @@ fn readers_writers_and_queues_are_told_apart() {
         agent.metric("lockdog_observed_queued_waiters", &[("group", "desk")]),
         2.0
     );
-    readers.pop().unwrap().send_line("");
+    readers[0].send_line("");
     assert_eq!(agent.expect("doc", "readers", 1)["state"], "renewing");
 
     let crowd: Vec<_> = (0..100)
@@ -124,6 +124,7 @@ fn a_stalled_lock_names_its_holder_and_counts_its_waiters() {
             "run", "--redis", &url, "report", "--", "true",
         ]))
     });
+    agent.expect("report", "state", "renewing");
     holder.freeze();
     let lock = agent.expect("report", "waiters", 2);
     assert_eq!(

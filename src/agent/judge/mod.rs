@@ -268,9 +268,8 @@ impl Hold {
             return self.looked_at + scan_interval;
         };
         // Looks further apart than half a period cannot tell one renewal from two.
-        let interval = (self.lease.estimate() / 8)
-            .max(SHORTEST_INTERVAL)
-            .min(scan_interval);
+        let interval = (self.lease.estimate() / 8).min(self.rhythm.learning_interval());
+        let interval = interval.max(SHORTEST_INTERVAL).min(scan_interval);
         let regular = self.looked_at + interval;
         // While the lease is only roughly known, a look in mid-range halves the doubt.
         let bisecting = self

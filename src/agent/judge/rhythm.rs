@@ -225,6 +225,15 @@ impl Rhythm {
         (1, Some(gap))
     }
 
+    /// How close together looks must be to tell whether frequent extensions are regular. After a
+    /// dozen that were not, the effort is dropped.
+    pub(super) fn learning_interval(self) -> Ms {
+        match (self.period, self.hasty) {
+            (0, 1..=12) => Ms::from(self.last_gap) / 3,
+            _ => Ms::MAX,
+        }
+    }
+
     /// Whether the extensions look like one owner taking the lock again and again.
     pub(super) fn suggests_retaking(self, habits: &Habits) -> bool {
         habits.reuses_owner && self.period == 0 && self.hasty >= 2

@@ -150,6 +150,18 @@ fn a_short_first_gap_or_extra_timers_do_not_shorten_the_period() {
 }
 
 #[test]
+fn a_holder_that_renews_faster_than_the_agent_looks_is_learned_too() {
+    for gap in [90, 330, 700, 1600] {
+        let key = Key::new(30_000, &[gap; 60]);
+        let seen = key.watch(100, &prior(&Habits::UNKNOWN));
+        assert!(
+            matches!(seen.stalls[..], [at] if at > key.last_write() + 10_000),
+            "{gap}"
+        );
+    }
+}
+
+#[test]
 fn uneven_gaps_are_normal_for_a_library_that_has_them() {
     let key = Key::new(30_000, &[7500, 7500, 7500, 15_000, 7500, 15_000]);
     let seen = key.watch(100, &prior(&BULLMQ));
