@@ -27,7 +27,8 @@ impl Response {
 /// Gets `path` from a loopback port. It speaks HTTP/1.0, so the body is never chunked.
 pub fn http_get(port: u16, path: &str) -> io::Result<Response> {
     let mut socket = TcpStream::connect(("127.0.0.1", port))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    // redis_exporter takes most of a minute to scrape 100,000 keys on a busy machine.
+    socket.set_read_timeout(Some(3 * PATIENCE))?;
     let request = format!("GET {path} HTTP/1.0\r\nHost: 127.0.0.1:{port}\r\n\r\n");
     socket.write_all(request.as_bytes())?;
     let mut text = String::new();
