@@ -6,7 +6,7 @@ use super::schedule::Tier;
 use super::table::{Key, Slot, Tracked};
 use super::{Picture, journal, watched};
 use crate::agent::judge::Ms;
-use crate::agent::text::lossless;
+use crate::agent::text::{lossless, span};
 use crate::agent::view::{Basis, Counts, Detail, Events, Kind, Lock, Page, Query, State};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -128,6 +128,11 @@ impl Picture {
             now,
         ) = self.visible_at(slot)?;
         let group = &self.groups[lock.group];
+        let (held_too_long, mut reason) = (self.is_overheld(lock, now), hold.reason(now));
+        if let Some(limit) = group.hold_limit.filter(|_| held_too_long) {
+            let (held, limit) = (span(hold.held(now) as u64), span(limit as u64));
+            reason = format!("It has been held for {held}, past its limit of {limit}. {reason}");
+        }
         let fair = lock.queued.is_some() && reading.kind == Kind::Mutex;
         Some(Lock {
             key: lossless(key).into(),
@@ -136,7 +141,7 @@ impl Picture {
             group: group.name.to_string(),
             state: hold.state(now),
             basis: hold.basis(),
-            reason: hold.reason(now),
+            reason,
             pttl_ms: hold.pttl(now).map(|pttl| pttl as u64),
             idle_seconds: hold.idle_seconds().map(Into::into),
             held_seconds: hold.held(now) as f64 / 1000.0,
@@ -150,7 +155,7 @@ impl Picture {
             readers: reading.is_shared().then_some(reading.holders),
             queued: lock.queued,
             waiters: lock.waiters,
-            held_too_long: self.is_overheld(lock, now),
+            held_too_long,
             owner: group.settings.owner.clone(),
         })
     }

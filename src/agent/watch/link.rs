@@ -1,5 +1,8 @@
 //! A connection that dates its replies on the server's clock and knows what they cost.
 
+use std::pin::Pin;
+
+use futures_util::future::{BoxFuture, FutureExt, MaybeDone, maybe_done};
 use redis::{FromRedisValue, Pipeline, Value};
 
 use super::budget::Cost;
@@ -37,6 +40,15 @@ impl Request {
     }
 }
 
+/// A [`Request`] that has been sent.
+pub struct InFlight {
+    values: MaybeDone<BoxFuture<'static, Result<Vec<Value>>>>,
+    timed: bool,
+    /// What it would cost a typical server.
+    expected: Cost,
+    sent: Ms,
+}
+
 /// The replies to a [`Request`].
 pub struct Replies {
     values: std::vec::IntoIter<Value>,
@@ -72,19 +84,40 @@ impl Link {
         }
     }
 
-    pub async fn exchange(&mut self, mut request: Request) -> Result<Replies> {
+    /// Sends a request, so that the server can work on it while the agent does something else.
+    pub fn start(&self, mut request: Request) -> InFlight {
         if request.timed {
             request.commands.cmd("TIME");
         }
-        let sent = self.clock.now();
-        let mut values = self.connection.pipeline(&request.commands).await?;
-        let received = self.clock.now() + 1;
+        let Request {
+            commands,
+            timed,
+            extra_cost,
+        } = request;
+        let expected = commands.len() as f64 * COMMAND + extra_cost;
+        let (connection, sent) = (self.connection.clone(), self.clock.now());
+        let mut values = maybe_done(async move { connection.pipeline(&commands).await }.boxed());
+        (&mut values).now_or_never();
+        InFlight {
+            values,
+            timed,
+            expected,
+            sent,
+        }
+    }
+
+    pub async fn finish(&mut self, mut request: InFlight) -> Result<Replies> {
+        (&mut request.values).await;
+        let mut values = Pin::new(&mut request.values)
+            .take_output()
+            .expect("it was just awaited")?;
+        let (expected, sent, received) = (request.expected, request.sent, self.clock.now() + 1);
 
         let after = values.pop_if(|_| request.timed);
         let mut values = values.into_iter();
         let before = request.timed.then(|| values.next()).flatten();
         let time_refusal = before.as_ref().and_then(|reply| self.error_in(reply));
-        let expected = request.commands.len() as f64 * COMMAND + request.extra_cost;
+
         let (from, to, cost) = match before.and_then(micros).zip(after.and_then(micros)) {
             Some((before, after)) if before <= after => {
                 let (from, to) = (before / 1000, after / 1000 + 1);

@@ -1,10 +1,10 @@
-//! Examining keys. Each goes through a few steps, and all keys take their next step in one
-//! pipeline.
+//! Examining keys. Each goes through a few steps, and all keys take their next step
+//! together, pipelined.
 
 use redis::{Pipeline, Value};
 
 use super::budget::Purpose;
-use super::link::{Replies, Trouble};
+use super::link::{InFlight, Replies, Trouble};
 use super::watcher::Watcher;
 use crate::agent::formats::{self, Layout, MAX_MEMBERS, Reading, SAMPLED_MEMBERS, Skip};
 use crate::agent::judge::{Look, Ms};
@@ -17,6 +17,8 @@ use crate::store::{Result, layout};
 const LONGEST_UNNAMED_LEASE: Ms = 86_400_000;
 /// Clamping a TTL to this keeps every sum of times far from overflow.
 const LONGEST_TTL: Ms = 1 << 42;
+/// Keys in one pipeline. While the agent takes in one's replies, the server works on the next.
+const CHUNK: usize = 170;
 /// A key that changes its type this often in a row waits for the next sweep.
 const MAX_ROUNDS: usize = 8;
 
@@ -90,40 +92,66 @@ impl Watcher<'_> {
     /// Takes these keys through all their steps, and tells the picture.
     pub async fn examine(&mut self, mut probes: Vec<Probe>, purpose: Purpose) -> Result<()> {
         for _ in 0..MAX_ROUNDS {
+            let allowed = self.allowed();
+            let requests: Vec<_> = probes
+                .chunks(CHUNK)
+                .map(|chunk| self.start_steps(chunk, allowed))
+                .collect();
+            let mut waiting = std::mem::take(&mut probes).into_iter();
+            for request in requests {
+                let chunk = waiting.by_ref().take(CHUNK).collect();
+                let replies = self.receive(request, purpose).await?;
+                probes.extend(self.finish_steps(chunk, allowed, replies).await?);
+            }
             if probes.is_empty() {
                 break;
             }
-            let allowed = self.allowed();
-            let mut request = self.request(probes.len() * 3);
-            probes
-                .iter()
-                .for_each(|probe| ask(probe, allowed, &mut request.commands));
-            let mut replies = self.send(request, purpose).await?;
-            let found = probes
-                .iter()
-                .map(|probe| self.interpret(probe, allowed, &mut replies));
-            let found = found.collect::<Result<Vec<_>>>()?;
-
-            // Whether a key was released or evicted shows only in the server's count of evictions.
-            let may_end_hold = |(probe, found): (&Probe, &Found)| match found {
-                Found::Gone => matches!(probe.step, Step::Glance(_) | Step::Read(_)),
-                _ => false,
-            };
-            if self.facts.can_evict() && probes.iter().zip(&found).any(may_end_hold) {
-                self.read_info().await?;
-            }
-            self.collect_changes();
-
-            let mut picture = self.picture.lock();
-            let advance = |(probe, found)| self.apply(&mut picture, probe, found, replies.at);
-            probes = probes.into_iter().zip(found).filter_map(advance).collect();
-            drop(picture);
-            self.log_events();
         }
         for probe in probes {
             self.picture.lock().forget(self.id, &probe.key);
         }
         Ok(())
+    }
+
+    fn start_steps(&self, probes: &[Probe], allowed: Allowed) -> InFlight {
+        let mut request = self.request(probes.len() * 3);
+        probes
+            .iter()
+            .for_each(|probe| ask(probe, allowed, &mut request.commands));
+        self.link.start(request)
+    }
+
+    /// Returns the probes that have another step.
+    async fn finish_steps(
+        &mut self,
+        probes: Vec<Probe>,
+        allowed: Allowed,
+        mut replies: Replies,
+    ) -> Result<Vec<Probe>> {
+        let found = probes
+            .iter()
+            .map(|probe| self.interpret(probe, allowed, &mut replies));
+        let found = found.collect::<Result<Vec<_>>>()?;
+
+        // Whether a key was released or evicted shows only in the server's count of evictions,
+        // and a flush only in a notification.
+        let ends_hold = |(probe, found): (&Probe, &Found)| {
+            matches!(
+                (&probe.step, found),
+                (Step::Glance(_) | Step::Read(_), Found::Gone)
+            )
+        };
+        if self.facts.can_evict() && probes.iter().zip(&found).any(ends_hold) {
+            self.read_info().await?;
+        }
+        self.collect_changes();
+
+        let mut picture = self.picture.lock();
+        let advance = |(probe, found)| self.apply(&mut picture, probe, found, replies.at);
+        let unfinished = probes.into_iter().zip(found).filter_map(advance).collect();
+        drop(picture);
+        self.log_events();
+        Ok(unfinished)
     }
 
     fn allowed(&self) -> Allowed {

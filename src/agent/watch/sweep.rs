@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use redis::Value;
 
 use super::budget::{Cost, Purpose};
+use super::link::InFlight;
 use super::probe::{Probe, Step};
 use super::watcher::{BATCH, Watcher};
 use crate::agent::formats::{Layout, Name, Skip};
@@ -99,11 +100,10 @@ impl Watcher<'_> {
         Ok(page.next_cursor != 0)
     }
 
-    /// Lists the next page. A second `SCAN` of the same page picks out the hashes for far less
-    /// than a `TYPE` of each key would cost.
-    async fn scan(&mut self, purpose: Purpose) -> Result<Page> {
-        let Sweep { cursor, dense, .. } = self.memory.sweep;
-        let typed = dense || self.filter.is_automatic();
+    /// Asks for a page. A second `SCAN` of the same page picks out the hashes for far less than a
+    /// `TYPE` of each key would cost.
+    fn ask_for_page(&self, cursor: u64) -> InFlight {
+        let typed = self.memory.sweep.dense || self.filter.is_automatic();
         let mut request = self.request(2);
         request
             .commands
@@ -122,11 +122,22 @@ impl Watcher<'_> {
                 .arg("hash");
         }
         request.extra_cost = SCANNED_KEY * PAGE as f64 * if typed { 2.0 } else { 1.0 };
-        let mut replies = self.send(request, purpose).await?;
+        self.link.start(request)
+    }
+
+    async fn scan(&mut self, purpose: Purpose) -> Result<Page> {
+        let request = self
+            .next_page
+            .take()
+            .unwrap_or_else(|| self.ask_for_page(self.memory.sweep.cursor));
+        let mut replies = self.receive(request, purpose).await?;
         let Some((next_cursor, keys)) = self.accept(Command::Scan, replies.take())?.and_then(split)
         else {
             return Ok(Page::default());
         };
+        if purpose == Purpose::FirstSweep && next_cursor != 0 {
+            self.next_page = Some(self.ask_for_page(next_cursor));
+        }
         // A resize of the server's table between the two makes them cover different keys.
         let hashes = split(replies.take()).filter(|(cursor, _)| *cursor == next_cursor);
         Ok(Page {
@@ -219,6 +230,7 @@ impl Watcher<'_> {
             ..Sweep::default()
         };
         self.memory.rejects.end_sweep();
+        self.next_page = None;
 
         let mut picture = self.picture.lock();
         let duration = now - started_at.unwrap_or(now);

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::SharedPicture;
 use super::budget::{Budget, Cost, Purpose};
-use super::link::{COMMAND, Link, Replies, Request};
+use super::link::{COMMAND, InFlight, Link, Replies, Request};
 use super::notifications::Notifications;
 use super::probe::Probe;
 use super::rejects::Rejects;
@@ -53,6 +53,8 @@ pub struct Watcher<'a> {
     pub facts: Facts,
     pub upkeep: Upkeep,
     pub notifications: Notifications,
+    /// The next page of the first sweep, asked for ahead of time.
+    pub next_page: Option<InFlight>,
 }
 
 /// Watches a primary, reconnecting for ever.
@@ -83,6 +85,7 @@ pub async fn watch(id: NodeId, node: Node, picture: SharedPicture, filter: Arc<F
                     facts: Facts::default(),
                     upkeep: Upkeep::default(),
                     notifications: Notifications::default(),
+                    next_page: None,
                 };
                 let Err(error) = watcher.run().await;
                 offset = Some(watcher.link.offset);
@@ -161,9 +164,13 @@ impl Watcher<'_> {
         Request::new(self.facts.allows(Command::Time), commands)
     }
 
-    /// Sends a request, pays for it, and notes that the node has answered.
     pub async fn send(&mut self, request: Request, purpose: Purpose) -> Result<Replies> {
-        let mut replies = self.link.exchange(request).await?;
+        self.receive(self.link.start(request), purpose).await
+    }
+
+    /// Waits for a request's replies, pays for it, and notes that the node has answered.
+    pub async fn receive(&mut self, request: InFlight, purpose: Purpose) -> Result<Replies> {
+        let mut replies = self.link.finish(request).await?;
         self.memory.budget.spend(purpose, replies.cost);
         if let Some(error) = replies.time_refusal.take() {
             self.note_trouble(Command::Time, error)?;
