@@ -42,7 +42,7 @@ struct Options {
     #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
     round_time: Duration,
     /// The longest that a task rests between two locks
-    #[arg(long, default_value = "80ms", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "200ms", value_parser = humantime::parse_duration)]
     rest: Duration,
     /// Adds rounds until there have been this many acquisitions
     #[arg(long, default_value_t = 0)]

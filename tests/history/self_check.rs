@@ -125,7 +125,7 @@ fn play(sabotage: Sabotage) -> History {
         seed: 1,
         topology: Topology::Standalone,
         time: Duration::from_secs(1),
-        rest: Duration::from_millis(80),
+        rest: Duration::from_millis(200),
         sabotage: Some(sabotage),
     };
     let folder = round.run();

@@ -75,7 +75,8 @@ impl Report {
         let mut text = format!("{}\n", self.setting);
         let targets = targets::rows(self);
         if self.quick {
-            text += "\nA quick run: a tenth of the locks, one round and a cold JVM. Do not quote it.\n";
+            text +=
+                "\nA quick run: a tenth of the locks, one round and a cold JVM. Do not quote it.\n";
         } else if !targets.is_empty() {
             let headings = ["Work", "Target", "Measured", "Met"];
             text += &table("Targets", &headings, usize::MAX, targets);

@@ -24,7 +24,7 @@ use crate::event::{Accounts, Event, Journal, Kind, WorkerId, micros, now};
 use crate::{LEASE, heap};
 use names::{KINDS, Pace};
 
-const BRIEF_TASKS: usize = 12;
+const BRIEF_TASKS: usize = 32;
 const LONG_TASKS: usize = 4;
 
 /// What may stay allocated for good: the runtime's own tables, and one-time initialisation.
@@ -126,13 +126,10 @@ async fn work(settings: Settings, journal: Arc<Journal>) {
 
     let mut tasks = JoinSet::new();
     tasks.spawn(Arc::clone(&worker).keep_beacon(rng.fork()));
-    for pace in [
-        [Pace::Brief; BRIEF_TASKS].as_slice(),
-        &[Pace::Long; LONG_TASKS],
-    ]
-    .concat()
-    {
-        tasks.spawn(Arc::clone(&worker).compete(pace, rng.fork()));
+    for (pace, count) in [(Pace::Brief, BRIEF_TASKS), (Pace::Long, LONG_TASKS)] {
+        for task in 0..count {
+            tasks.spawn(Arc::clone(&worker).compete(pace, task < 4, rng.fork()));
+        }
     }
     println!("working");
 
@@ -210,19 +207,20 @@ impl Worker {
         }
     }
 
-    async fn compete(self: Arc<Self>, pace: Pace, mut rng: Rng) {
+    /// Only a patient task waits without limit. If all did, one frozen worker would stop the rest.
+    async fn compete(self: Arc<Self>, pace: Pace, is_patient: bool, mut rng: Rng) {
         let up_to = |rng: &mut Rng, most| Duration::from_micros(rng.u64(..=micros(most)));
         while !self.finishing.load(Relaxed) {
             let kind = self.kinds()[rng.usize(..self.kinds().len())];
             let names = names::pick(&mut rng, pace, kind);
             let (patience, longest_hold) = match pace {
-                Pace::Brief => (Duration::from_millis(40), Duration::from_millis(1)),
+                Pace::Brief => (Duration::from_millis(20), Duration::from_millis(1)),
                 Pace::Long => (LEASE, 2 * LEASE),
             };
             let (lock, asked) = (self.lock(kind, &names), now());
             let outcome = match rng.u8(..100) {
-                0..2 => Some(lock.lock().await),
-                2..50 => Some(lock.lock_timeout(up_to(&mut rng, patience)).await),
+                0..10 if is_patient => Some(lock.lock().await),
+                0..50 => Some(lock.lock_timeout(up_to(&mut rng, patience)).await),
                 50..70 => Some(lock.try_lock().await),
                 70..85 => timeout(up_to(&mut rng, patience), lock.lock()).await.ok(),
                 // Dropped while the request is most likely on its way.

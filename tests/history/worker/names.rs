@@ -26,7 +26,7 @@ pub enum Pace {
 impl Pace {
     pub fn names_per_kind(self) -> usize {
         match self {
-            Self::Brief => 12,
+            Self::Brief => 24,
             Self::Long => 2,
         }
     }
