@@ -23,12 +23,15 @@ function run(directory, program, ...args) {
 function unpackArchive(directory) {
   run(directory, "cargo", "package", "--manifest-path", join(ROOT, "Cargo.toml"), "--locked", "--no-verify", "--allow-dirty");
   mkdirSync(join(directory, "lockdog"));
-  run(directory, "sh", "-c", "tar -xzf target/package/lockdog-*.crate -C lockdog --strip-components 1");
+  // Without -m the files would look older than an earlier build, and cargo would reuse that.
+  run(directory, "sh", "-c", "tar -xmzf target/package/lockdog-*.crate -C lockdog --strip-components 1");
 }
 
-/** Installs, removes the sources, and runs the demo and an agent with the result. */
+/** Installs, removes the copy that it came from, and runs the demo and an agent. */
 async function installAndRun(t, directory, ...source) {
-  run(directory, "cargo", "install", ...source, "--locked", "--debug", "--root", ".");
+  // A profile of its own keeps this build of lockdog apart from the checkout's.
+  const apart = "--config=profile.dev.package.lockdog.debug=false";
+  run(directory, "cargo", "install", ...source, "--locked", "--debug", apart, "--root", ".");
   rmSync(join(directory, "lockdog"), { recursive: true });
   const binary = join(directory, "bin/lockdog");
   const demo = await start(binary, ["demo", ANY_PORT, "--lease=6s"], [REDIS_URL, /STALLED/], { cwd: directory, signal: t.signal });
