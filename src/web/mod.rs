@@ -124,6 +124,11 @@ impl Server {
     }
 }
 
+/// Reads a web configuration file and its certificates as [`Server::bind`] would, without listening.
+pub fn check_config(path: &Path) -> Result<(), Error> {
+    ConfigFile::open(path).map(drop)
+}
+
 async fn listen(address: &str) -> io::Result<TcpListener> {
     match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
         Some(port) => {

@@ -195,3 +195,20 @@ fn a_redis_outage_is_one_page_also_when_its_losses_are_reported_later() {
     assert!(workload.is_running());
     assert_eq!(stack.paged(), ["LockdogRedisDown"]);
 }
+
+#[test]
+fn a_fixed_lease_that_runs_out_is_a_ticket_even_in_a_group_never_seen_before() {
+    let stack = Stack::start(1);
+    stack
+        .server
+        .run(("SET", "lock:batch:1", "token", "PX", 4000));
+    let alerts = wait_within(SLOW, "an alert fires", || {
+        Some(stack.alertmanager.alerts()).filter(|alerts| !alerts.is_empty())
+    });
+    assert_eq!(alerts.len(), 1, "{alerts:?}");
+    assert_eq!(
+        alerts[0]["annotations"]["summary"],
+        "lock:batch:*: a fixed lease ran out instead of being released"
+    );
+    assert_eq!(alerts[0]["receivers"][0]["name"], "ticket");
+}

@@ -1,4 +1,4 @@
-//! alerts/alertmanager.yml on a real Alertmanager, with alerts fired by hand.
+//! alerts/alertmanager.yml on a real Alertmanager, with alerts posted to its API.
 
 use serde_json::{Value, json};
 use testkit::{Alertmanager, wait_for, wait_until};

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use testkit::{Process, Signal, http_get, wait_until};
+use testkit::{Process, Server, Signal, http_get, wait_until};
 
 use crate::lockdog;
 
@@ -109,6 +109,25 @@ fn ctrl_c_stops_everything_even_a_frozen_holder() {
 #[test]
 fn nothing_outlives_a_killed_demo() {
     Demo::start().end_during_a_freeze(Signal::SIGKILL);
+}
+
+#[test]
+fn the_workload_alone_takes_its_locks_on_the_given_redis() {
+    let server = Server::start();
+    let workload = Process::spawn(&mut lockdog(&[
+        "demo",
+        "workload",
+        "--redis",
+        &server.url(),
+        "--lease",
+        "3s",
+    ]));
+    workload.expect_line("reports the loss");
+    assert!(server.call::<bool>(("EXISTS", "lock:import:7")));
+    assert!(workload.terminate().success());
+    wait_until("nothing renews any more", || {
+        server.keys("lock:*").is_empty()
+    });
 }
 
 #[test]
