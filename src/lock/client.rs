@@ -93,9 +93,8 @@ impl Client {
             "" => Arc::from(name),
             prefix => Arc::from([prefix, name].concat()),
         };
-        let mut keys: Keys = names.into_iter().map(|name| key(name.as_ref())).collect();
-        keys.sort_unstable();
-        keys.dedup();
+        let keys: Keys = names.into_iter().map(|name| key(name.as_ref())).collect();
+
         Lock::new(self.clone(), kind, keys)
     }
 

@@ -12,17 +12,15 @@ use super::{
 pub struct Guard {
     pub(super) hold: Arc<Hold>,
     client: Client,
-    owner: Option<Owner>,
     /// Whether this guard still counts towards the hold.
     entered: bool,
 }
 
 impl Guard {
-    pub(super) fn new(hold: Arc<Hold>, client: Client, owner: Option<Owner>) -> Self {
+    pub(super) fn new(hold: Arc<Hold>, client: Client) -> Self {
         Self {
             hold,
             client,
-            owner,
             entered: true,
         }
     }
@@ -124,18 +122,15 @@ impl Guard {
 
     /// Another guard of the same hold, with the same token. The last of them releases the lock.
     pub fn reenter(&self) -> Self {
-        Self {
-            hold: self.hold.clone(),
-            client: self.client.clone(),
-            owner: self.owner.clone(),
-            entered: self.hold.reenter(),
-        }
+        self.hold.reenter();
+        Self::new(self.hold.clone(), self.client.clone())
     }
 
     /// An owner that holds this lock, for code that enters it again by name: see [`Lock::owned_by`].
     pub fn owner(&self) -> Owner {
-        self.owner
-            .clone()
+        self.hold
+            .terms
+            .condition(|c| c.owner.clone())
             .unwrap_or_else(|| Owner::holding(&self.hold))
     }
 
@@ -193,18 +188,15 @@ impl Guard {
     ///
     /// If the future is dropped, the release goes on in the background.
     pub async fn unlock(mut self) -> Result<()> {
-        if !std::mem::take(&mut self.entered) || self.hold.leave(true) {
-            self.hold.released().await
-        } else {
-            self.check()
-        }
+        self.entered = false;
+        self.hold.unlock().await
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
         if self.entered {
-            self.hold.leave(false);
+            self.hold.leave();
         }
     }
 }

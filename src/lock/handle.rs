@@ -27,7 +27,6 @@ pub struct Lock {
     pub(super) kind: Kind,
     pub(super) keys: Keys,
     pub(super) terms: Terms,
-    pub(super) owner: Option<Owner>,
 }
 
 /// A lock for many readers or one writer.
@@ -60,7 +59,6 @@ impl Lock {
             kind,
             keys,
             terms,
-            owner: None,
         }
     }
 
@@ -112,7 +110,7 @@ impl Lock {
 
     /// Acquires for `owner`. If it already holds the lock, it enters that hold again.
     pub fn owned_by(mut self, owner: &Owner) -> Self {
-        self.owner = Some(owner.clone());
+        self.terms.conditions_mut().owner = Some(owner.clone());
         self
     }
 }
@@ -174,17 +172,13 @@ impl Lock {
     }
 
     async fn acquire(&self, patience: Patience) -> Result<Guard> {
-        match &self.owner {
+        match self.terms.condition(|c| c.owner.as_ref()) {
             Some(owner) => owner.acquire(self, patience).boxed().await,
-            None => self.acquire_anew(patience, None).await,
+            None => self.acquire_anew(patience).await,
         }
     }
 
-    pub(super) async fn acquire_anew(
-        &self,
-        patience: Patience,
-        host: Option<u64>,
-    ) -> Result<Guard> {
+    pub(super) async fn acquire_anew(&self, patience: Patience) -> Result<Guard> {
         self.check_names()?;
         let terms = self.terms.clone().fit(self.kind)?;
         let wanted = Wanted {
@@ -192,14 +186,9 @@ impl Lock {
             kind: self.kind,
             keys: &self.keys,
             terms,
-            host,
             patience,
         };
-        Ok(Guard::new(
-            wanted.acquire().await?,
-            self.client.clone(),
-            self.owner.clone(),
-        ))
+        Ok(Guard::new(wanted.acquire().await?, self.client.clone()))
     }
 
     fn check_names(&self) -> Result<()> {
@@ -212,7 +201,7 @@ impl Lock {
                 self.keys.len()
             ));
         }
-        for key in &self.keys {
+        for key in self.keys.iter() {
             match key.len() - prefix.len() {
                 0 => return refuse("a lock's name must not be empty".into()),
                 1..=LONGEST_NAME => {}

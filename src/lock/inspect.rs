@@ -109,7 +109,7 @@ where
     let per_key = join_all(asked)
         .await
         .into_iter()
-        .zip(keys)
+        .zip(keys.iter())
         .map(|(answers, key)| {
             let error = answers
                 .iter()

@@ -98,7 +98,7 @@ impl Owner {
             .await
             .ok_or_else(|| Error::Busy { key: key() })?;
         if let Some(hold) = slot.held().filter(|hold| hold.reenter()) {
-            let guard = Guard::new(hold, lock.client.clone(), Some(self.clone()));
+            let guard = Guard::new(hold, lock.client.clone());
             return guard.check().map(|()| guard);
         }
         let host = match lock.kind {
@@ -108,11 +108,9 @@ impl Owner {
             Kind::Read => slot_for(Kind::Write).held().map(|writer| writer.owner),
             _ => None,
         };
-        let guard = lock
-            .clone()
-            .owned_by(self)
-            .acquire_anew(patience, host)
-            .await?;
+        let mut lock = lock.clone().owned_by(self);
+        lock.terms.conditions_mut().host = host;
+        let guard = lock.acquire_anew(patience).await?;
         *slot.hold.lock() = Arc::downgrade(&guard.hold);
         Ok(guard)
     }

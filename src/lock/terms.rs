@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::{Error, Result, kind::Kind};
+use super::{Error, Owner, Result, kind::Kind};
 
 /// A renewal is due after a third of the lease. Below this, the rest would not outlast one
 /// scheduling hiccup and one retry.
@@ -26,6 +26,9 @@ pub(super) struct Conditions {
     pub heartbeat: Option<Duration>,
     pub heartbeat_channel: Option<Arc<str>>,
     pub renew_while: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    pub owner: Option<Owner>,
+    /// For a reader, the number of a write hold of the same owner, which lets it in.
+    pub host: Option<u64>,
 }
 
 impl Terms {

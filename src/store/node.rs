@@ -57,6 +57,14 @@ impl Node {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    pub(crate) fn is_connected(&self) -> bool {
+        self.0
+            .shared
+            .lock()
+            .as_ref()
+            .is_some_and(|connection| !connection.is_broken())
+    }
+
     pub(super) fn disconnect(&self) {
         self.0.shared.lock().take();
     }

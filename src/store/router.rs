@@ -137,7 +137,8 @@ impl Store {
             .map(|known| known.topology.clone())
     }
 
-    fn trusted_topology(&self) -> Option<Arc<Topology>> {
+    /// The topology, if it needs no new survey.
+    pub(crate) fn trusted_topology(&self) -> Option<Arc<Topology>> {
         let known = self.0.known.lock();
         let known = known.as_ref()?;
         let fixed = !known.topology.is_cluster()

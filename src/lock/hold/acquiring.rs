@@ -2,7 +2,6 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use smallvec::smallvec;
-use tokio::sync::Notify;
 
 use super::{Held, Hold, Keys, Lease, Phase, Round, State, Trace, round::Decision};
 use crate::lock::{
@@ -38,7 +37,7 @@ impl Claim {
         kind: Kind,
         keys: Keys,
         terms: Terms,
-        host: Option<u64>,
+
         meter: Meter,
     ) -> Result<Self> {
         let parts = (keys.len() * shared.servers.len()) as u16;
@@ -57,6 +56,7 @@ impl Claim {
             suspect: false,
             if_missing: Loss::Gone,
             trace: None,
+            watchers: None,
         };
         let hold = Arc::new(Hold {
             shared: shared.clone(),
@@ -64,10 +64,9 @@ impl Claim {
             keys,
             terms,
             owner: shared.next_owner(),
-            host: host.unwrap_or(0),
+
             meter,
             state: Mutex::new(state),
-            changed: Notify::new(),
         });
         shared.registry.add(&hold)?;
         Ok(Self(hold))
@@ -83,7 +82,9 @@ impl Claim {
             state.outstanding += self.parts();
             self.begin(&mut state, Verb::Acquire, presence_ms)
         };
-        self.send_from_caller(dispatch);
+        if let Some(flight) = self.send_from_caller(dispatch, true) {
+            flight.await;
+        }
 
         let decided = |state: &mut State| match state.phase {
             Phase::Acquiring => state.round.decision(),

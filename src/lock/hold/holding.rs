@@ -20,13 +20,12 @@ impl Hold {
     /// Ends with the hold. It keeps its own timer, and so does not depend on the watchdog.
     pub async fn ended(&self) -> Loss {
         loop {
-            let changed = self.changed.notified();
-            let end = {
+            let (end, changed) = {
                 let mut state = self.state.lock();
                 match (self.loss(&mut state, Tick::now()), &state.phase) {
                     (Some(reason), _) => return reason,
-                    (None, Phase::Held(held)) => held.lease.end(),
-                    (None, _) => Tick::NEVER,
+                    (None, Phase::Held(held)) => (held.lease.end(), state.changed()),
+                    (None, _) => (Tick::NEVER, state.changed()),
                 }
             };
             end.limit(changed).await;
@@ -139,7 +138,7 @@ impl Hold {
         if !held.ended {
             self.record_loss(reason, held.risk.as_deref());
             self.end_hold(state, Some(reason), now);
-            self.changed.notify_waiters();
+            state.wake();
         }
         Some(reason)
     }
@@ -260,7 +259,7 @@ impl Hold {
     }
 
     /// Takes in whether a replica confirmed a renewal that has already counted.
-    pub fn acknowledged(self: &Arc<Self>, round: u32, confirmed: bool) {
+    pub fn acknowledged(self: &Arc<Self>, round: u16, confirmed: bool) {
         let mut state = self.state.lock();
         let Phase::Held(held) = &mut state.phase else {
             return;
@@ -270,7 +269,7 @@ impl Hold {
         }
         if !confirmed {
             held.unacknowledged = round;
-            held.lease.failures += 1;
+            held.lease.failures = held.lease.failures.saturating_add(1);
             self.renewal_failed(
                 &mut state,
                 Error::Unacknowledged {
@@ -296,7 +295,7 @@ impl Hold {
         if held.risk.replace(Box::new(cause)).is_none() {
             self.meter.at_risk(1);
         }
-        self.changed.notify_waiters();
+        state.wake();
     }
 
     fn recovered(&self, state: &mut State) {
@@ -309,7 +308,7 @@ impl Hold {
                 .log
                 .write(|| tracing::info!(key = ?self.key(), failures, "renewal works again"));
             self.meter.at_risk(-1);
-            self.changed.notify_waiters();
+            state.wake();
         }
     }
 }

@@ -9,6 +9,7 @@
 
 mod acquiring;
 mod holding;
+mod keys;
 mod lease;
 mod releasing;
 mod round;
@@ -18,10 +19,11 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, futures::OwnedNotified};
 
 pub(super) use self::{
     acquiring::{Attempt, Claim},
+    keys::Keys,
     trace::{mark_failed, wait_span},
 };
 use self::{lease::Lease, releasing::Release, round::Round, trace::Trace};
@@ -32,11 +34,8 @@ use super::{
     meter::Meter,
     shared::Shared,
     terms::Terms,
-    transport::{Answer, Link, Op},
+    transport::{Answer, Link, Op, Solo},
 };
-
-/// A lock's keys: one, except for a multi-lock.
-pub(super) type Keys = SmallVec<[Arc<str>; 1]>;
 
 pub(super) struct Hold {
     pub shared: Arc<Shared>,
@@ -45,11 +44,9 @@ pub(super) struct Hold {
     pub terms: Terms,
     /// The number in the owner. No two holds of a client share one.
     pub owner: u64,
-    /// For a reader, the owner of the write hold that lets it in; otherwise 0.
-    host: u64,
+
     meter: Meter,
     state: Mutex<State>,
-    changed: Notify,
 }
 
 struct State {
@@ -68,6 +65,8 @@ struct State {
     /// What to call it if Redis turns out not to have the hold.
     if_missing: Loss,
     trace: Option<Box<Trace>>,
+    /// Exists only while someone waits for a change, which for most held locks is never.
+    watchers: Option<Arc<Notify>>,
 }
 
 enum Phase {
@@ -84,14 +83,14 @@ struct Held {
     /// Why the last renewal failed, while the lock is at risk.
     risk: Option<Box<Error>>,
     /// The last round that a replica did not acknowledge.
-    unacknowledged: u32,
+    unacknowledged: u16,
 }
 
 /// A round that has begun under the mutex, and must be sent outside it.
 #[must_use]
 struct Dispatch {
     verb: Verb,
-    round: u32,
+    round: u16,
     option_ms: u32,
 }
 
@@ -115,7 +114,7 @@ impl Hold {
     }
 
     pub fn subject(&self, part: u16) -> Subject<'_> {
-        let host = (self.host != 0).then_some(self.host);
+        let host = self.terms.condition(|c| c.host);
         Subject {
             key: self.part(part).1.as_bytes(),
             kind: self.kind,
@@ -157,26 +156,39 @@ impl Hold {
         }
     }
 
-    fn send(self: &Arc<Self>, dispatch: Dispatch, link: impl Fn(usize) -> Arc<Link>) {
+    /// Sends a round. If the caller is about to wait for it, it may get the flight to run itself.
+    fn send<'a>(
+        self: &Arc<Self>,
+        dispatch: Dispatch,
+        link: impl Fn(usize) -> &'a Arc<Link>,
+        awaited: bool,
+    ) -> Option<Solo> {
         let request = self
             .kind
             .request(dispatch.verb, self.terms.lease_ms, dispatch.option_ms);
         let op = |part| Op::new(self.clone(), part, dispatch.round, request);
+        let ops = (0..self.parts()).map(op);
         match self.kind {
-            Kind::Redlock => {
-                (0..self.parts()).for_each(|part| link(part.into()).submit([op(part)]))
-            }
-            _ => link(0).submit((0..self.parts()).map(op)),
+            Kind::Redlock => ops
+                .enumerate()
+                .for_each(|(server, op)| link(server).submit([op])),
+            _ if awaited => return link(0).submit_awaited(ops),
+            _ => link(0).submit(ops),
         }
+        None
     }
 
     /// Sends on the caller's runtime, which saves two hops between threads.
-    fn send_from_caller(self: &Arc<Self>, dispatch: Dispatch) {
-        self.send(dispatch, |server| self.shared.servers[server].link.clone());
+    fn send_from_caller(self: &Arc<Self>, dispatch: Dispatch, awaited: bool) -> Option<Solo> {
+        self.send(
+            dispatch,
+            |server| &self.shared.servers[server].link,
+            awaited,
+        )
     }
 
     /// Takes in what one part answered.
-    pub fn answer(self: &Arc<Self>, part: u16, round: u32, verb: Verb, answer: &Answer) {
+    pub fn answer(self: &Arc<Self>, part: u16, round: u16, verb: Verb, answer: &Answer) {
         let mut state = self.state.lock();
         let current = round == state.round.number;
         if current {
@@ -188,9 +200,8 @@ impl Hold {
             Verb::Release | Verb::Park if current => self.release_answered(&mut state, answer),
             _ => return,
         }
-        drop(state);
         if !matches!(verb, Verb::Renew | Verb::Verify) {
-            self.changed.notify_waiters();
+            state.wake();
         }
     }
 
@@ -209,7 +220,7 @@ impl Hold {
         };
         drop(state);
         if let Some(dispatch) = dispatch {
-            self.send(dispatch, |server| links[server].clone());
+            self.send(dispatch, |server| &links[server], false);
         }
     }
 
@@ -220,12 +231,15 @@ impl Hold {
         if let Phase::Held(held) = &mut state.phase {
             held.lease.lose(&self.terms, Loss::Shutdown, now);
         }
+        let outstanding = state.outstanding;
         // A request that is under way may never be answered here, if the caller's runtime stops.
-        state.dirty |= state.outstanding > 0;
+        state.dirty |= outstanding > 0;
+        if let (Phase::Releasing(release), 1..) = (&mut state.phase, outstanding) {
+            release.reopen();
+        }
         self.start_release(&mut state, now);
         self.release_at(&mut state, now);
-        drop(state);
-        self.changed.notify_waiters();
+        state.wake();
     }
 
     fn set_timer(&self, state: &mut State, at: Tick) {
@@ -238,10 +252,13 @@ impl Hold {
     /// Waits until `ready` finds what it looks for.
     async fn until<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {
-            let changed = self.changed.notified();
-            if let Some(found) = ready(&mut self.state.lock()) {
-                return found;
-            }
+            let changed = {
+                let mut state = self.state.lock();
+                match ready(&mut state) {
+                    Some(found) => return found,
+                    None => state.changed(),
+                }
+            };
             changed.await;
         }
     }
@@ -250,6 +267,22 @@ impl Hold {
         Error::Lost {
             key: self.key().to_string(),
             reason,
+        }
+    }
+}
+
+impl State {
+    /// Ends at the next [`Self::wake`].
+    fn changed(&mut self) -> OwnedNotified {
+        self.watchers
+            .get_or_insert_default()
+            .clone()
+            .notified_owned()
+    }
+
+    fn wake(&mut self) {
+        if let Some(watchers) = self.watchers.take() {
+            watchers.notify_waiters();
         }
     }
 }

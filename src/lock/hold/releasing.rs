@@ -8,7 +8,7 @@ use crate::lock::{
     clock::{Tick, backoff},
     kind::Verb,
     terms::millis,
-    transport::{Answer, Verdict},
+    transport::{Answer, Solo, Verdict},
 };
 
 /// The watchdog repeats a release that has no answer by then: the caller's runtime may be blocked.
@@ -38,22 +38,36 @@ impl Release {
 }
 
 impl Hold {
-    /// Gives up one guard. Returns whether it was the last, so that the release has begun.
-    pub fn leave(self: &Arc<Self>, awaited: bool) -> bool {
+    /// Gives up one guard, and if it was the last, releases in the background.
+    pub fn leave(self: &Arc<Self>) {
+        if let Some(state) = self.count_out() {
+            self.release_now(state, false);
+        }
+    }
+
+    /// Gives up one guard, and if it was the last, waits for the release.
+    pub async fn unlock(self: &Arc<Self>) -> Result<()> {
+        let Some(flight) = self.count_out().map(|state| self.release_now(state, true)) else {
+            return self.check();
+        };
+        if let Some(flight) = flight {
+            flight.await;
+        }
+        self.released().await
+    }
+
+    /// The state, if no guard is left to keep the lock held.
+    fn count_out(&self) -> Option<MutexGuard<'_, State>> {
         let mut state = self.state.lock();
         let Phase::Held(held) = &mut state.phase else {
-            return true;
+            return None;
         };
         held.guards -= 1;
-        let last = held.guards == 0;
-        if last {
-            self.release_now(state, awaited);
-        }
-        last
+        (held.guards == 0).then_some(state)
     }
 
     /// Waits for the release for about one timeout. It goes on in the background after that.
-    pub async fn released(&self) -> Result<()> {
+    async fn released(&self) -> Result<()> {
         self.until(|state| {
             let Phase::Releasing(release) = &state.phase else {
                 return Some(Ok(()));
@@ -85,19 +99,25 @@ impl Hold {
 
     /// The client has shut down, and nobody will try again.
     pub fn give_up(&self) {
-        if let Phase::Releasing(release) = &mut self.state.lock().phase
+        let mut state = self.state.lock();
+        if let Phase::Releasing(release) = &mut state.phase
             && !std::mem::replace(&mut release.done, true)
         {
             release.error.get_or_insert(Box::new(Error::Closed));
         }
-        self.changed.notify_waiters();
+        state.wake();
     }
 
-    pub(super) fn release_now(self: &Arc<Self>, mut state: MutexGuard<'_, State>, awaited: bool) {
+    pub(super) fn release_now(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        awaited: bool,
+    ) -> Option<Solo> {
         let now = Tick::now();
         self.start_release(&mut state, now);
         if !state.dirty || tokio::runtime::Handle::try_current().is_err() {
-            return self.release_at(&mut state, now);
+            self.release_at(&mut state, now);
+            return None;
         }
         if !awaited {
             self.shared.registry.expect_release(self);
@@ -105,9 +125,7 @@ impl Hold {
         let dispatch = self.begin_release(&mut state, now);
         self.set_timer(&mut state, now + TAKE_OVER);
         drop(state);
-        dispatch
-            .into_iter()
-            .for_each(|dispatch| self.send_from_caller(dispatch));
+        self.send_from_caller(dispatch?, awaited)
     }
 
     pub(super) fn start_release(&self, state: &mut State, now: Tick) {
@@ -171,6 +189,18 @@ impl Hold {
             return;
         };
         release.repeated |= answer.repeated;
+        if let (
+            Verdict::Yes {
+                token: listeners @ 1..,
+            },
+            true,
+        ) = (&answer.verdict, self.kind.queues_locally())
+        {
+            let channel = self.kind.channel(self.key().as_bytes(), String::new);
+            self.shared.servers[0]
+                .subscriber
+                .released(&channel, *listeners as u32);
+        }
         let Some(decision) = state.round.decision().filter(|_| !state.round.closed) else {
             return;
         };

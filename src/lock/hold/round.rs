@@ -15,7 +15,7 @@ use crate::lock::{
 #[derive(Debug)]
 pub(super) struct Round {
     /// Tells this round's answers from those that come too late for an earlier one.
-    pub number: u32,
+    pub number: u16,
     pub verb: Verb,
     /// When the first part that said yes was asked.
     pub sent: Tick,
@@ -24,8 +24,9 @@ pub(super) struct Round {
     answered: u16,
     yes: u16,
     no: u16,
-    /// The first part that said no, and for how many milliseconds.
-    refusal: Option<(u16, u32)>,
+    /// The first part that said no, and for how many milliseconds. No waiter sleeps nearly as long
+    /// as the most that this holds.
+    refusal: (u16, u16),
     error: Option<Box<Error>>,
     /// Whether the decision has been acted on.
     pub closed: bool,
@@ -50,7 +51,7 @@ impl Round {
             answered: 0,
             yes: 0,
             no: 0,
-            refusal: None,
+            refusal: (u16::MAX, u16::MAX),
             error: None,
             closed: true,
         }
@@ -74,8 +75,7 @@ impl Round {
             }
             Verdict::No { wait_ms } => {
                 self.no += 1;
-                let refusal = (part, wait_ms.unwrap_or(u32::MAX));
-                self.refusal = Some(self.refusal.map_or(refusal, |first| first.min(refusal)));
+                self.refusal = self.refusal.min((part, wait_ms.unwrap_or(u16::MAX)));
             }
             Verdict::Failed(error) => self.error = Some(error.clone()),
             Verdict::Dropped => {}
@@ -126,7 +126,7 @@ impl Round {
 
     /// The first part that said no, and how long that will last at most.
     pub fn refusal(&self) -> (u16, Duration) {
-        let (part, wait_ms) = self.refusal.unwrap_or((0, u32::MAX));
+        let (part, wait_ms) = self.refusal;
         (part, Duration::from_millis(wait_ms.into()))
     }
 }

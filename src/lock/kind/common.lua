@@ -7,7 +7,7 @@ local verb, lease, option = ARGV[1], ARGV[3], ARGV[4]
 local count = tonumber(ARGV[5])
 
 -- A step takes the index of its lock's first key and first argument. It returns nothing for yes,
--- {token} for yes with a token of its own, and a number for no: the milliseconds to wait, or -1.
+-- {number} for yes with a number of its own, and a number for no: the milliseconds to wait, or -1.
 local steps = {}
 local NO = -1
 
@@ -18,10 +18,14 @@ if verb == 'acquire' then
   now = time[1] * 1000000 + time[2]
 end
 
+-- Gives a release's result: a yes with the number of listeners.
 -- A denied channel must not fail a release that has already deleted the key.
 local muted = 0
 local function announce(channel, message)
-  if type(redis.pcall(ARGV[2], channel, message)) == 'table' then muted = 1 end
+  local listeners = redis.pcall(ARGV[2], channel, message)
+  if listeners == 0 then return end
+  if type(listeners) == 'number' then return {listeners} end
+  muted = 1
 end
 
 -- The answer for a hash that is someone else's. Nobody should wait for a hash of plain data.

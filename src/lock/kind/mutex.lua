@@ -32,7 +32,7 @@ end
 
 function steps.release(k, a)
   if call('HDEL', KEYS[k], ARGV[a]) == 0 then return NO end
-  announce(ARGV[a + 1], '0')
+  return announce(ARGV[a + 1], '0')
 end
 
 -- Ends a hold, but keeps the lock for `option` more milliseconds. The field's new name tells the

@@ -31,5 +31,5 @@ function steps.release(k, a)
     return NO
   end
   if not tidy(key) then call('HSET', key, 'mode', 'read') end
-  announce(channel, '1')
+  return announce(channel, '1')
 end

@@ -21,10 +21,11 @@ use crate::{
 const TRIES: u8 = 6;
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
-struct Flight<'a> {
-    link: &'a Arc<Link>,
-    /// Calls to send again.
-    retries: Vec<Call>,
+pub(super) struct Flight {
+    link: Arc<Link>,
+    topology: Arc<Topology>,
+    /// The calls that have yet to be sent, or to be sent again.
+    pending: Vec<Call>,
     /// Whether they should wait for the topology to settle.
     pause: bool,
     outage: Option<Error>,
@@ -32,39 +33,16 @@ struct Flight<'a> {
 
 /// Answers every op. Returns the cause if a node could not be reached at all.
 pub(super) async fn fly(link: &Arc<Link>, ops: Vec<Op>) -> Option<Error> {
-    let mut topology = match link.store.topology().await {
-        Ok(topology) => topology,
+    match link.store.topology().await {
+        Ok(topology) => {
+            let mut flight = Flight::new(link.clone(), topology, ops);
+            flight.send().await;
+            flight.finish().await
+        }
         Err(error) => {
             ops.into_iter().for_each(|op| op.fail(&error));
-            return Some(error);
+            Some(error)
         }
-    };
-    let proxied = link.one_slot_a_call.load(Relaxed);
-    if proxied {
-        link.degradations.note(
-            Feature::Batching,
-            &"the server refuses scripts over several slots",
-        );
-    }
-    let mut calls = Call::plan(ops, topology.is_cluster() || proxied);
-    let mut flight = Flight {
-        link,
-        retries: Vec::new(),
-        pause: false,
-        outage: None,
-    };
-    loop {
-        while let Some((node, group)) = take_one_nodes(&mut calls, &topology) {
-            flight.exchange(&topology, &node, group).await;
-        }
-        if flight.retries.is_empty() {
-            return flight.outage;
-        }
-        if std::mem::take(&mut flight.pause) {
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-        calls = std::mem::take(&mut flight.retries);
-        topology = link.store.topology().await.unwrap_or(topology);
     }
 }
 
@@ -88,9 +66,53 @@ fn take_one_nodes(calls: &mut Vec<Call>, topology: &Topology) -> Option<(Node, V
     }
 }
 
-impl Flight<'_> {
-    async fn exchange(&mut self, topology: &Topology, node: &Node, mut calls: Vec<Call>) {
-        let link = self.link;
+impl Flight {
+    pub fn new(link: Arc<Link>, topology: Arc<Topology>, ops: Vec<Op>) -> Self {
+        let proxied = link.one_slot_a_call.load(Relaxed);
+        if proxied {
+            link.degradations.note(
+                Feature::Batching,
+                &"the server refuses scripts over several slots",
+            );
+        }
+        let pending = Call::plan(ops, topology.is_cluster() || proxied);
+        Self {
+            link,
+            topology,
+            pending,
+            pause: false,
+            outage: None,
+        }
+    }
+
+    /// Sends each pending call once.
+    pub async fn send(&mut self) {
+        let mut calls = std::mem::take(&mut self.pending);
+        while let Some((node, group)) = take_one_nodes(&mut calls, &self.topology) {
+            self.exchange(&node, group).await;
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Sends again until nothing is pending. Returns the cause if a node could not be reached.
+    pub async fn finish(mut self) -> Option<Error> {
+        while !self.is_over() {
+            if std::mem::take(&mut self.pause) {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            if let Ok(topology) = self.link.store.topology().await {
+                self.topology = topology;
+            }
+            self.send().await;
+        }
+        self.outage
+    }
+
+    async fn exchange(&mut self, node: &Node, mut calls: Vec<Call>) {
+        let (link, topology) = (&self.link.clone(), self.topology.clone());
         let replicas = link.replicas(node);
         let extends = calls.iter().any(Call::extends_a_lease);
         let (acks, recount) = replicas.expected(link.settings.replica_acks);
@@ -138,7 +160,7 @@ impl Flight<'_> {
             // Servers and firewalls close idle sockets, so a new one gets one try.
             Err(_) if !connection.timed_out() && calls.iter().all(|call| !call.route.repeated) => {
                 calls.iter_mut().for_each(|call| call.route.repeated = true);
-                return self.retries.append(&mut calls);
+                return self.pending.append(&mut calls);
             }
             Err(error) => return self.give_up(calls, error),
         };
@@ -159,7 +181,7 @@ impl Flight<'_> {
                 _ if outdated && call.extends_a_lease() && call.route.tries < TRIES => {
                     call.route.tries += 1;
                     call.route.repeated = true;
-                    self.retries.push(call);
+                    self.pending.push(call);
                 }
                 reply => self.deliver(
                     call,
@@ -193,7 +215,7 @@ impl Flight<'_> {
         } else if code == "NOSCRIPT" {
             route.uncached = true;
         } else if blames_a_key && call.ops.len() > 1 {
-            return self.retries.extend(call.split());
+            return self.pending.extend(call.split());
         } else if let Some(target) = self.link.store.redirect(node.address(), &error) {
             (route.redirect, route.asking) = (Some(target), code == "ASK");
         } else if matches!(code, "TRYAGAIN" | "READONLY") {
@@ -202,7 +224,7 @@ impl Flight<'_> {
         } else {
             return call.fail(&error);
         }
-        self.retries.push(call);
+        self.pending.push(call);
     }
 
     /// Answers the call's ops. With `unconfirmed`, grants wait there for a replica instead.

@@ -1,14 +1,21 @@
 use std::{
     collections::{HashMap, VecDeque},
+    pin::Pin,
     sync::{Arc, atomic::AtomicBool},
+    task::{Context, Poll, ready},
 };
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::{Op, flight, replicas::Replicas};
+use super::{
+    Op,
+    flight::{self, Flight},
+    replicas::Replicas,
+};
 use crate::{
     lock::{degraded::Degradations, kind::Naming, shared::Settings},
-    store::{Address, Node, Store},
+    store::{Address, Node, Store, Topology, slot_of},
 };
 
 /// The most requests in one flight. A larger script would hold up the server's other clients.
@@ -68,18 +75,11 @@ impl Link {
 
     /// Queues requests. Those for one node go out together.
     pub fn submit(self: &Arc<Self>, ops: impl IntoIterator<Item = Op>) {
-        let cluster = self
-            .store
-            .last_topology()
-            .filter(|topology| topology.is_cluster());
+        let topology = self.store.last_topology();
         let mut pilots = smallvec::SmallVec::<[Pilot; 1]>::new();
         let mut lanes = self.lanes.lock();
         for op in ops {
-            let slot = || crate::store::slot_of(op.key().as_bytes());
-            let index = cluster
-                .as_ref()
-                .and_then(|cluster| cluster.index_for(slot()).ok())
-                .unwrap_or(0);
+            let index = lane_of(&op, topology.as_deref());
             if lanes.len() <= index {
                 lanes.resize_with(index + 1, Lane::default);
             }
@@ -88,6 +88,52 @@ impl Link {
         }
         drop(lanes);
         pilots.into_iter().for_each(Pilot::start);
+    }
+
+    /// As [`Self::submit`], but on an idle link the caller gets the flight to run itself. A lone
+    /// request then passes through no other task.
+    pub fn submit_awaited(
+        self: &Arc<Self>,
+        ops: impl ExactSizeIterator<Item = Op>,
+    ) -> Option<Solo> {
+        let mut ops = ops.peekable();
+        let count = ops.len();
+        let Some((topology, index)) = ops.peek().and_then(|op| self.clear_way(op, count)) else {
+            self.submit(ops);
+            return None;
+        };
+        let pilot = Pilot {
+            link: self.clone(),
+            lane: index,
+            boarding: false,
+            retired: false,
+        };
+        Some(Solo(Some(Box::pin(
+            pilot.fly_solo(topology, ops.collect()),
+        ))))
+    }
+
+    /// Takes the lane of `op` if it is idle, and a flight there would have nothing to wait for but
+    /// its reply. A caller may leave its future unpolled, and must hold up nobody else by that.
+    fn clear_way(&self, op: &Op, count: usize) -> Option<(Arc<Topology>, usize)> {
+        if self.lanes.lock().first().is_none_or(|lane| lane.pilots > 0) {
+            return None;
+        }
+        let topology = self
+            .store
+            .trusted_topology()
+            .filter(|topology| count == 1 || !topology.is_cluster())?;
+        let index = lane_of(op, Some(&topology));
+        let node = &topology.primaries()[index];
+        if !node.is_connected() || self.replicas(node).expected(self.settings.replica_acks).0 > 0 {
+            return None;
+        }
+        self.lanes
+            .lock()
+            .get_mut(index)
+            .filter(|lane| lane.pilots == 0)?
+            .pilots += 1;
+        Some((topology, index))
     }
 
     fn hire(self: &Arc<Self>, lane: &mut Lane, index: usize) -> Option<Pilot> {
@@ -126,13 +172,58 @@ impl Link {
     }
 }
 
+fn lane_of(op: &Op, topology: Option<&Topology>) -> usize {
+    let cluster = topology.filter(|topology| topology.is_cluster());
+    cluster
+        .and_then(|cluster| cluster.index_for(slot_of(op.key().as_bytes())).ok())
+        .unwrap_or(0)
+}
+
+/// A flight that its caller runs. If it is dropped, it goes on as a task, so that the hold still
+/// learns what became of its request.
+pub(in crate::lock) struct Solo(Option<BoxFuture<'static, ()>>);
+
+impl Future for Solo {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(flight) = &mut self.0 {
+            ready!(flight.as_mut().poll(context));
+        }
+        self.0 = None;
+        Poll::Ready(())
+    }
+}
+
+impl Drop for Solo {
+    fn drop(&mut self) {
+        if let Some(flight) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(flight);
+        }
+    }
+}
+
 impl Pilot {
+    async fn fly_solo(mut self, topology: Arc<Topology>, ops: Vec<Op>) {
+        let mut flight = Flight::new(self.link.clone(), topology, ops);
+        flight.send().await;
+        if !flight.is_over() {
+            tokio::spawn(flight.finish());
+        }
+        let mut lanes = self.link.lanes.lock();
+        lanes[self.lane].pilots -= 1;
+        self.retired = true;
+    }
+
     fn start(self) {
         tokio::spawn(self.work());
     }
 
     async fn work(mut self) {
         while let Some(ops) = self.board() {
+            let several = ops.len() > 1;
             let outage = flight::fly(&self.link, ops).await;
             self.boarding = true;
             let stranded = {
@@ -145,7 +236,9 @@ impl Pilot {
                 ops.into_iter().for_each(|op| op.fail(&error));
             }
             // The callers that were just answered get to queue their next requests.
-            tokio::task::yield_now().await;
+            if several {
+                tokio::task::yield_now().await;
+            }
         }
     }
 

@@ -10,7 +10,7 @@ mod replicas;
 
 use std::sync::Arc;
 
-pub(super) use self::link::Link;
+pub(super) use self::link::{Link, Solo};
 use super::{Error, clock::Tick, hold::Hold, kind::Request};
 
 /// A request about one part of a hold. The hold always gets an answer, if only that it was dropped.
@@ -18,7 +18,7 @@ pub(super) struct Op {
     hold: Arc<Hold>,
     request: Request,
     part: u16,
-    round: u32,
+    round: u16,
     /// When it last went out.
     sent: Option<Tick>,
     answered: bool,
@@ -37,12 +37,13 @@ pub(super) struct Answer {
 
 #[derive(Clone, Debug)]
 pub(super) enum Verdict {
+    /// With a grant's fencing token, or with how many listeners heard a release.
     Yes {
         token: u64,
     },
     /// The lock is someone else's, for at most so long.
     No {
-        wait_ms: Option<u32>,
+        wait_ms: Option<u16>,
     },
     Failed(Box<Error>),
     /// No longer wanted, or its runtime has stopped.
@@ -61,7 +62,7 @@ impl Answer {
 }
 
 impl Op {
-    pub fn new(hold: Arc<Hold>, part: u16, round: u32, request: Request) -> Self {
+    pub fn new(hold: Arc<Hold>, part: u16, round: u16, request: Request) -> Self {
         Self {
             hold,
             request,

@@ -36,8 +36,7 @@ pub(in crate::lock) struct Wanted<'a> {
     pub kind: Kind,
     pub keys: &'a Keys,
     pub terms: Terms,
-    /// For a reader, the owner of a write hold that lets it in.
-    pub host: Option<u64>,
+
     pub patience: Patience,
 }
 
@@ -89,15 +88,14 @@ impl Wanted<'_> {
             key: key.to_owned(),
         };
         let mut claim = self.claim(record)?;
+        answer_deadline
+            .limit(self.shared.registry.released(self.keys))
+            .await;
         let mut seat = if waits { self.join_queue() } else { None };
         // What to report if time runs out.
         let mut obstacle = seat.as_ref().map(|_| busy(&self.keys[0]));
         let mut outage = None;
-        if seat.is_none() {
-            answer_deadline
-                .limit(self.shared.registry.released(self.keys))
-                .await;
-        }
+
         loop {
             if let Some((_, seat)) = &mut seat {
                 record.wait();
@@ -162,7 +160,6 @@ impl Wanted<'_> {
             self.kind,
             self.keys.clone(),
             self.terms.clone(),
-            self.host,
             record.meter.clone(),
         )
     }
@@ -182,16 +179,16 @@ impl Wanted<'_> {
         }
     }
 
-    /// If others in this process already wait, stands behind them without asking Redis.
+    /// If others in this process already wait, or it is another's turn, queues without asking Redis.
     fn join_queue(&self) -> Option<(u16, Seat)> {
         let subscriber = &self.shared.servers[0].subscriber;
-        if !self.kind.queues_locally() || subscriber.channels.queued.load(Relaxed) == 0 {
+        if !self.kind.queues_locally() || subscriber.channels.contended.load(Relaxed) == 0 {
             return None;
         }
         let channel = self.kind.channel(self.keys[0].as_bytes(), String::new);
         subscriber
             .channels
-            .has_queue(&channel)
+            .is_contended(&channel)
             .then(|| (0, Seat::new(subscriber.join(&channel), true)))
     }
 

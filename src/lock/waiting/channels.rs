@@ -1,6 +1,7 @@
 //! The channels that someone in this process listens on.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -12,7 +13,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast, watch};
 
-use super::seat::Turn;
+use super::{courtesy::Courtesy, seat::Turn};
 use crate::{lock::clock::Tick, store::Address};
 
 /// An unused subscription stays this long, since a lock that was busy is often soon busy again.
@@ -27,8 +28,8 @@ pub(super) struct Channels {
     pub state: Mutex<State>,
     /// Told when `state` has something new for the subscriber's task.
     pub changed: Notify,
-    /// How many callers stand in any channel's queue.
-    pub queued: AtomicUsize,
+    /// How many of the channels are about a lock. At zero, an acquire need not look for a queue.
+    pub contended: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -37,14 +38,16 @@ pub(super) struct State {
     /// Channels to subscribe to.
     pub wanted: Vec<Name>,
     /// Channels that fell out of use, oldest first.
-    pub idle: std::collections::VecDeque<(Tick, Name)>,
+    pub idle: VecDeque<(Tick, Name)>,
 }
 
 pub(super) struct Entry {
     pub channel: Arc<Channel>,
-    pub users: usize,
+    users: usize,
+    /// Whether it has been put into [`State::wanted`].
+    requested: bool,
     /// Whether the channel is in [`State::idle`].
-    pub listed_idle: bool,
+    listed_idle: bool,
     /// The node on which it is subscribed.
     pub node: Option<Address>,
 }
@@ -57,6 +60,7 @@ pub(super) struct Channel {
     pub signal: watch::Sender<()>,
     /// Waiters for an exclusive lock line up here, and only the first asks Redis.
     pub queue: Arc<tokio::sync::Mutex<Turn>>,
+    pub courtesy: Mutex<Courtesy>,
     /// For channels that are not about one lock, and whose messages matter.
     pub events: Option<broadcast::Sender<Event>>,
 }
@@ -76,42 +80,110 @@ pub(in crate::lock) struct Subscription {
 
 impl Channels {
     pub fn join(self: &Arc<Self>, name: &[u8], with_events: bool) -> Subscription {
-        let state = &mut *self.state.lock();
-        if !state.entries.contains_key(name) {
-            let (signal, seen) = watch::channel(());
-            let channel = Arc::new(Channel {
-                name: name.into(),
-                live: AtomicBool::new(false),
-                signal,
-                queue: Arc::new(Turn::new(seen).into()),
-                events: with_events.then(|| broadcast::Sender::new(BACKLOG)),
-            });
-            state.wanted.push(channel.name.clone());
-            state.entries.insert(
-                channel.name.clone(),
-                Entry {
-                    channel,
-                    users: 0,
-                    listed_idle: false,
-                    node: None,
-                },
-            );
+        let State {
+            entries, wanted, ..
+        } = &mut *self.state.lock();
+        let entry = self.entry(entries, name, with_events);
+        entry.users += 1;
+        if !std::mem::replace(&mut entry.requested, true) {
+            wanted.push(entry.channel.name.clone());
             self.changed.notify_one();
         }
-        let entry = state.entries.get_mut(name).expect("just added");
-        entry.users += 1;
         Subscription {
             channels: self.clone(),
             channel: entry.channel.clone(),
         }
     }
 
-    pub fn has_queue(&self, name: &[u8]) -> bool {
+    fn entry<'a>(
+        &self,
+        entries: &'a mut HashMap<Name, Entry>,
+        name: &[u8],
+        with_events: bool,
+    ) -> &'a mut Entry {
+        if !entries.contains_key(name) {
+            let (signal, seen) = watch::channel(());
+            let channel = Arc::new(Channel {
+                name: name.into(),
+                live: AtomicBool::new(false),
+                signal,
+                queue: Arc::new(Turn::new(seen).into()),
+                courtesy: Mutex::default(),
+                events: with_events.then(|| broadcast::Sender::new(BACKLOG)),
+            });
+            self.contended.fetch_add((!with_events).into(), Relaxed);
+            entries.insert(
+                channel.name.clone(),
+                Entry {
+                    channel,
+                    users: 0,
+                    requested: false,
+                    listed_idle: false,
+                    node: None,
+                },
+            );
+        }
+        entries.get_mut(name).expect("it is there by now")
+    }
+
+    /// Has an entry removed after a while, unless it is in use then.
+    fn list_if_idle(&self, entry: &mut Entry, idle: &mut VecDeque<(Tick, Name)>) {
+        if entry.users == 0 && !std::mem::replace(&mut entry.listed_idle, true) {
+            idle.push_back((Tick::now() + LINGER, entry.channel.name.clone()));
+            if idle.len() == 1 {
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    /// Removes the entries that have been idle long enough, and returns them.
+    pub fn take_idle(&self, now: Tick) -> Vec<Entry> {
+        let State { entries, idle, .. } = &mut *self.state.lock();
+        let mut taken = Vec::new();
+        for (_, name) in idle.drain(..idle.partition_point(|(at, _)| *at <= now)) {
+            let Some(entry) = entries.get_mut(&name) else {
+                continue;
+            };
+            entry.listed_idle = false;
+            if entry.users == 0 {
+                self.contended
+                    .fetch_sub(entry.channel.events.is_none().into(), Relaxed);
+                taken.extend(entries.remove(&name));
+            }
+        }
+        if entries.is_empty() {
+            entries.shrink_to_fit();
+            idle.shrink_to_fit();
+        }
+        taken
+    }
+
+    /// This process has released the channel's lock, and so many `listeners` heard it.
+    pub fn released(&self, name: &[u8], listeners: u32) {
+        let State { entries, idle, .. } = &mut *self.state.lock();
+        let entry = self.entry(entries, name, false);
+        entry
+            .channel
+            .courtesy
+            .lock()
+            .released(listeners, entry.node.is_some(), Tick::now());
+        self.list_if_idle(entry, idle);
+    }
+
+    /// Whether others in this process wait for the channel's lock, or it is another process's turn.
+    pub fn is_contended(&self, name: &[u8]) -> bool {
         self.state
             .lock()
             .entries
             .get(name)
-            .is_some_and(|entry| entry.channel.queue.try_lock().is_err())
+            .is_some_and(|Entry { channel, .. }| {
+                channel.queue.try_lock().is_err()
+                    || channel
+                        .courtesy
+                        .lock()
+                        .stand_back_until(Tick::now())
+                        .is_some()
+            })
     }
 
     pub fn deliver(&self, name: &[u8], message: &[u8]) {
@@ -122,6 +194,7 @@ impl Channels {
             .get(name)
             .map(|entry| entry.channel.clone());
         if let Some(channel) = channel {
+            channel.courtesy.lock().heard(Tick::now());
             channel.tell(|| Event::Message(message.into()));
         }
     }
@@ -187,18 +260,10 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let state = &mut *self.channels.state.lock();
-        let Some(entry) = state.entries.get_mut(&self.channel.name) else {
-            return;
-        };
-        entry.users -= 1;
-        if entry.users == 0 && !std::mem::replace(&mut entry.listed_idle, true) {
-            state
-                .idle
-                .push_back((Tick::now() + LINGER, self.channel.name.clone()));
-            if state.idle.len() == 1 {
-                self.channels.changed.notify_one();
-            }
+        let State { entries, idle, .. } = &mut *self.channels.state.lock();
+        if let Some(entry) = entries.get_mut(&self.channel.name) {
+            entry.users -= 1;
+            self.channels.list_if_idle(entry, idle);
         }
     }
 }

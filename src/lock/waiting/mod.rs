@@ -2,6 +2,7 @@
 
 mod acquire;
 mod channels;
+mod courtesy;
 mod seat;
 mod subscriber;
 

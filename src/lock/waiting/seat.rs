@@ -1,6 +1,6 @@
 //! One waiter's place at a channel, and when it should try again.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::time::Duration;
 
 use tokio::sync::{OwnedMutexGuard, watch};
 
@@ -52,7 +52,6 @@ impl Turn {
 impl Seat {
     pub fn new(subscription: Subscription, queued: bool) -> Self {
         let place = if queued {
-            subscription.channels.queued.fetch_add(1, Relaxed);
             Place::Queued
         } else {
             let mut seen = subscription.channel.signal.subscribe();
@@ -85,6 +84,8 @@ impl Seat {
             self.place = Place::First(self.subscription.channel.queue.clone().lock_owned().await);
         }
         let (joined, found_busy_until) = (self.joined, self.found_busy_until.take());
+        let channel = self.subscription.channel.clone();
+        let takes_turns = matches!(self.place, Place::First(_));
         let turn = self.turn().expect("no longer queued");
         if let Some((_, error)) = turn.outage.as_ref().filter(|(at, _)| *at > joined) {
             return Err(error.clone());
@@ -95,8 +96,17 @@ impl Seat {
         if turn.retry_at > Tick::now() {
             turn.retry_at.limit(turn.seen.changed()).await;
         }
-        turn.seen.mark_unchanged();
         turn.retry_at = Tick::default();
+        let mut waited = false;
+        loop {
+            turn.seen.mark_unchanged();
+            let until = channel.courtesy.lock().stand_back_until(Tick::now());
+            let Some(until) = until.filter(|_| takes_turns) else {
+                break;
+            };
+            waited = until.limit(turn.seen.changed()).await.is_none();
+        }
+        channel.courtesy.lock().attempting(waited);
         Ok(())
     }
 
@@ -118,6 +128,7 @@ impl Seat {
     pub fn won(mut self, lease: Duration) {
         self.busy(lease);
         self.won = true;
+        self.subscription.channel.courtesy.lock().won(Tick::now());
     }
 
     /// The caller gives up on an unreachable server, and those behind it would only do the same.
@@ -129,13 +140,10 @@ impl Seat {
 }
 
 impl Drop for Seat {
+    /// The next in the queue must ask at once: this one may have used up a message.
     fn drop(&mut self) {
-        match &mut self.place {
-            Place::Alone(_) => return,
-            // The next one must ask at once: this one may have used up a message.
-            Place::First(turn) if !self.won => turn.retry_at = Tick::default(),
-            Place::First(_) | Place::Queued => {}
+        if let (Place::First(turn), false) = (&mut self.place, self.won) {
+            turn.retry_at = Tick::default();
         }
-        self.subscription.channels.queued.fetch_sub(1, Relaxed);
     }
 }

@@ -78,6 +78,12 @@ impl Subscriber {
         (subscription, events)
     }
 
+    /// Notes that so many `listeners` heard this process release the channel's lock.
+    pub fn released(&self, name: &[u8], listeners: u32) {
+        self.channels.released(name, listeners);
+        self.start();
+    }
+
     fn start(&self) {
         let mut task = self.task.lock();
         match &*task {
@@ -234,28 +240,12 @@ impl Keeper {
 
     async fn unsubscribe_idle(&mut self) {
         let mut by_node = HashMap::<Address, Vec<(Name, bool)>>::new();
-        {
-            let (state, now) = (&mut *self.channels.state.lock(), Tick::now());
-            while state.idle.front().is_some_and(|(at, _)| *at <= now) {
-                let (_, name) = state.idle.pop_front().expect("it has a front");
-                let Some(entry) = state.entries.get_mut(&name) else {
-                    continue;
-                };
-                entry.listed_idle = false;
-                if entry.users == 0 {
-                    let (node, about_a_lock) = (entry.node.take(), entry.channel.events.is_none());
-                    state.entries.remove(&name);
-                    node.into_iter().for_each(|node| {
-                        by_node
-                            .entry(node)
-                            .or_default()
-                            .push((name.clone(), about_a_lock))
-                    });
-                }
-            }
-            if state.entries.is_empty() {
-                state.entries.shrink_to_fit();
-                state.idle.shrink_to_fit();
+        for entry in self.channels.take_idle(Tick::now()) {
+            if let Some(node) = entry.node {
+                by_node
+                    .entry(node)
+                    .or_default()
+                    .push((entry.channel.name.clone(), entry.channel.events.is_none()));
             }
         }
         let sharded = self

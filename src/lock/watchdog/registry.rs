@@ -1,6 +1,11 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    borrow::Borrow,
+    collections::BTreeSet,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -20,7 +25,7 @@ pub(in crate::lock) struct Registry {
 
 #[derive(Default)]
 struct State {
-    holds: HashMap<u64, Arc<Hold>>,
+    holds: HashSet<ByOwner>,
     timers: BTreeSet<(Tick, u64)>,
     /// When the watchdog will wake anyway. Later timers cost no wake-up.
     planned: Tick,
@@ -29,22 +34,51 @@ struct State {
     closed: bool,
 }
 
+/// Found by the owner that the hold already has, which a map would store again.
+struct ByOwner(Arc<Hold>);
+
+impl Borrow<u64> for ByOwner {
+    fn borrow(&self) -> &u64 {
+        &self.0.owner
+    }
+}
+
+impl Hash for ByOwner {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.owner.hash(hasher);
+    }
+}
+
+impl PartialEq for ByOwner {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.owner == other.0.owner
+    }
+}
+
+impl Eq for ByOwner {}
+
+impl State {
+    fn get(&self, owner: u64) -> Option<Arc<Hold>> {
+        self.holds.get(&owner).map(|hold| hold.0.clone())
+    }
+}
+
 impl Registry {
     pub fn add(&self, hold: &Arc<Hold>) -> Result<()> {
         let mut state = self.state.lock();
         if state.closed {
             return Err(Error::Closed);
         }
-        state.holds.insert(hold.owner, hold.clone());
+        state.holds.insert(ByOwner(hold.clone()));
         Ok(())
     }
 
     pub fn remove(&self, hold: &Hold, timer: Tick) {
         let mut state = self.state.lock();
         state.timers.remove(&(timer, hold.owner));
-        let removed = state.holds.remove(&hold.owner);
+        let removed = state.holds.take(&hold.owner);
         if !state.unawaited.is_empty() {
-            for key in &hold.keys {
+            for key in hold.keys.iter() {
                 if state.unawaited.get(key) == Some(&hold.owner) {
                     state.unawaited.remove(key);
                 }
@@ -81,13 +115,10 @@ impl Registry {
 
     /// Waits for dropped guards of these keys, so that taking a lock again does not find it busy.
     pub async fn released(&self, keys: &Keys) {
-        for key in keys {
+        for key in keys.iter() {
             let hold = {
                 let state = self.state.lock();
-                state
-                    .unawaited
-                    .get(key)
-                    .and_then(|owner| state.holds.get(owner).cloned())
+                state.unawaited.get(key).and_then(|owner| state.get(*owner))
             };
             if let Some(hold) = hold {
                 hold.release_attempted().await;
@@ -96,11 +127,16 @@ impl Registry {
     }
 
     pub fn get(&self, owner: u64) -> Option<Arc<Hold>> {
-        self.state.lock().holds.get(&owner).cloned()
+        self.state.lock().get(owner)
     }
 
     pub fn all(&self) -> Vec<Arc<Hold>> {
-        self.state.lock().holds.values().cloned().collect()
+        self.state
+            .lock()
+            .holds
+            .iter()
+            .map(|hold| hold.0.clone())
+            .collect()
     }
 
     /// Takes up to `limit` holds whose timers have run out, and says when the next one does.
@@ -112,7 +148,7 @@ impl Registry {
                 state
                     .timers
                     .pop_first()
-                    .and_then(|(_, owner)| state.holds.get(&owner).cloned()),
+                    .and_then(|(_, owner)| state.get(owner)),
             );
         }
         if state.holds.capacity() > 4 * state.holds.len().max(1024) {
@@ -141,6 +177,6 @@ impl Registry {
     pub(super) fn clear(&self) -> Vec<Arc<Hold>> {
         let mut state = self.state.lock();
         state.timers.clear();
-        state.holds.drain().map(|(_, hold)| hold).collect()
+        state.holds.drain().map(|hold| hold.0).collect()
     }
 }
