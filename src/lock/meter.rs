@@ -143,13 +143,13 @@ impl Meter {
         });
     }
 
-    pub fn hold_ended(&self, terms: &Terms, held: Duration, at_risk: bool) {
+    pub fn hold_ended(&self, terms: &Terms, held: Duration, left: Option<Duration>, at_risk: bool) {
         self.record(|series| {
             series.add(Metric::Held, -1);
             series.observe(Metric::HoldDuration, held);
             if terms.renewed {
                 series.add(Metric::Watchdogs, -1);
-            } else if held > terms.lease() * 4 / 5 {
+            } else if left.is_some_and(|left| left < terms.lease() / 5) {
                 series.add(Metric::NearLease, 1);
             }
             if at_risk {

@@ -155,8 +155,13 @@ impl Hold {
             return;
         };
         if !std::mem::replace(&mut held.ended, true) {
-            self.meter
-                .hold_ended(&self.terms, now - held.lease.granted, held.risk.is_some());
+            let left = held.lease.exclusive_until().map(|end| end - now);
+            self.meter.hold_ended(
+                &self.terms,
+                now - held.lease.granted,
+                left,
+                held.risk.is_some(),
+            );
             if let Some(trace) = state.trace.take() {
                 trace.end(loss);
             }
