@@ -51,3 +51,10 @@ fn seeded() -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// Has the compiler check the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/connecting.md")]
+struct Manual;

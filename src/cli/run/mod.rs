@@ -100,7 +100,11 @@ pub fn main(args: Args) -> super::Result {
         .clone()
         .or_else(program)
         .unwrap_or_else(|| "lockdog-run".into());
-    let otlp = Otlp::from_env(&service)?;
+    // The variables may be meant for the command, so they must not keep it from running.
+    let otlp = Otlp::from_env(&service).unwrap_or_else(|error| {
+        complain(&format!("not exporting over OTLP: {error}"));
+        Otlp::default()
+    });
     args.log.init(Level::Warn, Some(&otlp));
     let span = tracing::info_span!(target: "lockdog::span", "lockdog.run");
     if let Ok(parent) = std::env::var("TRACEPARENT") {
