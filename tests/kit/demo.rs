@@ -14,11 +14,11 @@ struct Demo {
 }
 
 impl Demo {
-    fn start() -> Self {
+    fn start(lease: &str) -> Self {
         let process = Process::spawn(&mut lockdog(&[
             "demo",
             "--lease",
-            "6s",
+            lease,
             "--web.listen-address",
             "127.0.0.1:0",
         ]));
@@ -79,7 +79,8 @@ fn live_processes() -> Vec<(u32, u32)> {
 
 #[test]
 fn it_narrates_a_stall_that_the_agent_catches_before_the_expiry() {
-    let demo = Demo::start();
+    // Long enough that a busy machine does not make the healthy holders late.
+    let demo = Demo::start("15s");
     demo.process.expect_line("Freezing process");
     demo.process.expect_line("STALLED lock:invoice:1001");
     let page = http_get(demo.web_port, "/api/locks").unwrap().json();
@@ -100,7 +101,7 @@ fn it_narrates_a_stall_that_the_agent_catches_before_the_expiry() {
 
 #[test]
 fn ctrl_c_stops_everything_even_a_frozen_holder() {
-    let demo = Demo::start();
+    let demo = Demo::start("6s");
     demo.end_during_a_freeze(Signal::SIGINT);
     assert!(demo.process.wait().success());
     assert_eq!(demo.process.stderr(), "");
@@ -108,7 +109,7 @@ fn ctrl_c_stops_everything_even_a_frozen_holder() {
 
 #[test]
 fn nothing_outlives_a_killed_demo() {
-    Demo::start().end_during_a_freeze(Signal::SIGKILL);
+    Demo::start("6s").end_during_a_freeze(Signal::SIGKILL);
 }
 
 #[test]

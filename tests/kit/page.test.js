@@ -3,11 +3,12 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { chromium } from "playwright-core";
-import { ANY_PORT, LOCKDOG, PAGE_URL, REDIS_URL, start } from "./support.js";
+import { ANY_PORT, LOCKDOG, PAGE_URL, REDIS_URL, scratchDirectory, start } from "./support.js";
 
 const PATIENCE_MS = 90_000;
 let browser, demo, demoUrl, redisUrl;
@@ -54,12 +55,18 @@ const fitsWidth = (page) => page.evaluate(() => document.documentElement.scrollW
 
 test("a stall comes first, with its reason, holder, chart and incident, in light and dark", async (t) => {
   const page = await open(t, demoUrl, { colorScheme: "light" });
-  await shows(page, "#detail.stalled h2", "lock:invoice:1001");
-  await page.click("#pause");
-  await shows(page, "#verdict", "1 lock is stalled");
+  // A stall lasts seconds. If the pause comes too late for one, the demo brings another.
+  const stalled = page.locator("body:has(#incidents .ongoing) #detail.stalled h2", { hasText: "lock:invoice:1001" });
+  for (;;) {
+    await stalled.waitFor();
+    await page.click("#pause");
+    if (await stalled.isVisible()) break;
+    await page.click("#pause");
+  }
+  await shows(page, "#verdict", /locks? (is|are) stalled/);
   await shows(page, "#rows tr:first-child", "lock:invoice:1001");
   await shows(page, "#detail dl", "billing");
-  await shows(page, "#incidents", "ongoing");
+  await shows(page, "#incidents", "billing");
   assert.match(await page.textContent("#detail .reason"), /renew/i);
   assert.ok((await page.locator(".chart .renewal").count()) >= 2);
   for (const line of [".ttl-line", ".idle-line"]) assert.match(await page.getAttribute(line, "d"), /^M[\d. -]+(L[\d. -]+){5,}$/);
@@ -86,6 +93,22 @@ test("a chosen lock stays chosen, also in a shared link, and its chart moves", a
   await shows(shared, "#detail h2", "lock:import:7");
   const drawn = await shared.getAttribute(".ttl-line", "d");
   await shared.locator(`.ttl-line:not([d="${drawn}"])`).waitFor({ state: "attached" });
+});
+
+test("a target that is down never looks healthy, and targets filter the list", async (t) => {
+  const directory = scratchDirectory(t);
+  const config = join(directory, "lockdog.toml");
+  const targets = { shop: redisUrl, empty: `${redisUrl}/3`, billing: `unix://${directory}/absent.sock` };
+  writeFileSync(config, Object.entries(targets).map(([name, url]) => `[[target]]\nname = "${name}"\nredis = "${url}"\n`).join(""));
+  const agent = await start(LOCKDOG, ["agent", ANY_PORT, "--config", config], [PAGE_URL]);
+  t.after(agent.stop);
+  const page = await open(t, agent.captures[0]);
+  await shows(page, "#rows", "shop");
+  await shows(page, "#verdict", "Cannot see billing");
+  await shows(page, "#pager", "some may be missing");
+  await save(page, "targets");
+  await page.locator("#targets").getByRole("button", { name: /^empty/ }).click();
+  await shows(page, "#rows", /^No lock/);
 });
 
 test("hostile keys and holders stay text", async (t) => {

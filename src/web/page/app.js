@@ -59,10 +59,14 @@ function change(changes, delay = 0) {
   schedule(delay);
 }
 
-/** @param {number} delay */
-function schedule(delay) {
+function cancelRefresh() {
   latest += 1;
   clearTimeout(timer);
+}
+
+/** @param {number} delay */
+function schedule(delay) {
+  cancelRefresh();
   timer = setTimeout(refresh, delay);
 }
 
@@ -158,7 +162,8 @@ byId("pause").addEventListener("click", () => {
   paused = !paused;
   byId("pause").textContent = paused ? "Paused" : "Live";
   byId("pause").setAttribute("aria-pressed", String(paused));
-  schedule(0);
+  if (paused) cancelRefresh();
+  else schedule(0);
 });
 byId("theme").addEventListener("click", () => {
   const { style } = document.documentElement;
