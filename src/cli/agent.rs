@@ -1,5 +1,6 @@
 //! `lockdog agent`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -40,19 +41,23 @@ pub struct Args {
 
 pub fn main(args: Args) -> super::Result {
     let config = args.watch.load()?;
+    let web_config_file = args.web_config_file.or(config.web.config_file);
     if args.check {
+        web_config_file
+            .as_deref()
+            .map(web::check_config)
+            .transpose()?;
         for target in &config.agent.targets {
-            println!("target {}: {}", target.name, target.endpoint);
+            writeln!(io::stdout(), "target {}: {}", target.name, target.endpoint)?;
         }
         for group in &config.agent.groups {
-            println!("group {}: {}", group.label(), group.pattern);
+            writeln!(io::stdout(), "group {}: {}", group.label(), group.pattern)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
     let otlp = Otlp::from_env("lockdog")?;
     args.log.or(config.log).init(Level::Info, Some(&otlp));
     let address = args.listen_address.or(config.web.listen_address);
-    let web_config_file = args.web_config_file.or(config.web.config_file);
 
     super::runtime()?.block_on(async {
         let shutdown = super::shutdown_signal();

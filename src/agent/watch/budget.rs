@@ -7,7 +7,7 @@ use crate::agent::picture::Tier;
 pub type Cost = f64;
 
 /// What is spent of the budget; the rest covers error in the estimates.
-const SPENT_SHARE: f64 = 0.85;
+const SPENT_SHARE: f64 = 0.8;
 /// The part that sweeps always get. They take as much again when looks leave it.
 const SWEEP_SHARE: f64 = 0.25;
 /// How many milliseconds' allowance can be saved up for a burst.
@@ -127,14 +127,14 @@ mod tests {
     fn looks_and_sweeps_share_the_budget_and_neither_starves() {
         let (looked, swept) = shares(Some(Tier::Critical), true);
         assert!(
-            looked > 0.03 && swept > 0.01 && looked + swept < 0.05,
+            looked > 0.029 && swept > 0.009 && looked + swept < 0.05,
             "{looked} {swept}"
         );
     }
 
     #[test]
     fn looks_take_what_sweeps_leave_but_sweeps_never_take_more_than_half() {
-        assert!((0.04..0.05).contains(&shares(Some(Tier::Routine), false).0));
-        assert!((0.02..0.025).contains(&shares(None, true).1));
+        assert!((0.039..0.05).contains(&shares(Some(Tier::Routine), false).0));
+        assert!((0.019..0.025).contains(&shares(None, true).1));
     }
 }

@@ -11,11 +11,11 @@ use crate::agent::picture::{Clock, unix_ms};
 use crate::store::{Connection, Error, Result};
 
 /// What a round trip costs the server besides its commands: waking, reading and writing.
-const ROUND_TRIP: Cost = 40.0;
+const ROUND_TRIP: Cost = 50.0;
 /// What a small command costs a typical server.
 pub const COMMAND: Cost = 1.2;
 /// The server's own clock misses the time that it spends writing the replies.
-const UNTIMED_SHARE: f64 = 0.15;
+const UNTIMED_SHARE: f64 = 0.25;
 
 /// Commands to send in one round trip.
 pub struct Request {
@@ -128,7 +128,7 @@ impl Link {
                 self.skew = Some(0.min(most - wall).max(least - wall));
                 // Other clients' commands and the system's scheduler also fall into this span.
                 let measured = (after - before) as f64 * (1.0 + UNTIMED_SHARE);
-                (from, to, measured.clamp(expected / 2.0, expected * 2.0))
+                (from, to, measured.clamp(expected / 2.0, expected * 4.0))
             }
             _ => (sent + self.offset, received + self.offset, expected),
         };

@@ -27,10 +27,10 @@ const REVIEW_INTERVAL: Ms = 500;
 /// How often the subscription is made again anyway, which shows whether its connection lives.
 const RENEW_INTERVAL: Ms = 10_000;
 /// What the server spends to send one message, and on each key in it.
-const MESSAGE: Cost = 6.0;
+const MESSAGE: Cost = 18.0;
 const CHANGED_KEY: Cost = 1.0;
 /// The part of the budget that the server may spend on notifications.
-const BUDGET_SHARE: f64 = 0.4;
+const BUDGET_SHARE: f64 = 0.5;
 /// How much of that allowance a burst may run ahead by.
 const BURST: Ms = 4000;
 /// How long notifications stay off after they cost too much.
