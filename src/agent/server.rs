@@ -65,6 +65,12 @@ impl Fields {
         self.text(name)?.parse().ok()
     }
 
+    /// The numbers of the databases that have keys.
+    pub fn databases(&self) -> impl Iterator<Item = u32> {
+        let names = self.0.range("db0".to_owned().."db:".to_owned());
+        names.filter_map(|(name, _)| name[2..].parse().ok())
+    }
+
     /// The description of each replica, such as `ip=10.0.0.2,port=6379,state=online,lag=0`.
     pub fn replicas(&self) -> impl Iterator<Item = Self> {
         let lines = (0..).map_while(|number: u32| self.text(&format!("slave{number}")));
@@ -100,7 +106,7 @@ pub struct Facts {
     pub skew: Option<Ms>,
     /// Whether it has evicted keys in the last few minutes.
     pub evicting: bool,
-    /// Whether notifications are off because there were too many for the load budget.
+    /// Whether notifications are off for now: subscribing failed, or they cost too much.
     pub notifications_paused: bool,
 }
 

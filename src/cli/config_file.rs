@@ -59,7 +59,9 @@ pub struct Web {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
+    #[serde(deserialize_with = "log_format")]
     pub format: Option<Format>,
+    #[serde(deserialize_with = "log_level")]
     pub level: Option<Level>,
 }
 
@@ -268,6 +270,8 @@ readers! {
     renew_every -> Option<Duration> = parsed(values::positive_duration);
     load_budget -> Option<f64> = parsed(values::load_budget);
     hold_limit -> Option<HoldLimit> = parsed(values::hold_limit);
+    log_format -> Option<Format> = parsed(values::choice);
+    log_level -> Option<Level> = parsed(values::choice);
     label -> Option<String> = parsed(values::non_empty);
     url -> Option<String> = parsed(|url| Endpoint::parse(url).map(|_| url.to_owned()).map_err(|error| error.to_string()));
     patterns -> Vec<String> = list(values::non_empty);

@@ -61,6 +61,15 @@ pub fn load_budget(text: &str) -> Result<f64, String> {
     }
 }
 
+/// One of an enumeration's names, in any case.
+pub fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = choices.map(|choice| choice.get_name().to_owned()).collect();
+        format!("{text:?} is not one of {}", names.join(", "))
+    })
+}
+
 /// Text that says something: a key pattern or a label.
 pub fn non_empty(text: &str) -> Result<String, String> {
     if text.trim().is_empty() {

@@ -201,6 +201,7 @@ fn tls_unix_sockets_and_databases() {
     Outcome::of(&mut lockdog(&["ls", "--redis", &server.tls_url()])).assert(69, "certificate");
 
     let agent = start_agent(&format!("unix://{}?db=3", server.socket_path().display()));
+    wait_for_subscription(&server);
     server.run(("SET", "lock:elsewhere", TOKEN, "PX", LONG));
     agent.wait_for_sweep();
     assert_eq!(agent.keys(), ["lock:three"]);

@@ -54,6 +54,17 @@ pub fn fill(server: &Server, prefix: &str, count: usize, ttl: u32) {
     server.run(("EVAL", script, 0, prefix, count, ttl));
 }
 
+pub fn is_subscribed(server: &Server) -> bool {
+    server
+        .info("tracking_total_prefixes")
+        .is_some_and(|count| count != "0")
+}
+
+/// Waits until an agent gets change notifications.
+pub fn wait_for_subscription(server: &Server) {
+    wait_until("the agent has subscribed", || is_subscribed(server));
+}
+
 /// `lockdog run`, holding a lock until it is dropped or frozen.
 pub fn run_holder(url: &str, flags: &[&str], key: &str) -> Process {
     let mut command = lockdog(&["run", "--redis", url]);

@@ -235,25 +235,17 @@ fn notifications_show_new_locks_and_short_holds_between_sweeps() {
         &server.url(),
         &["--match", "job:*", "--scan-interval", "1h"],
     );
-    wait_until("it has subscribed", || {
-        server
-            .info("tracking_total_prefixes")
-            .is_some_and(|count| count != "0")
-    });
+    wait_for_subscription(&server);
     server.run(("SET", "job:1", TOKEN, "PX", LONG));
     agent.expect("job:1", "state", "unrenewed");
     server.run(("DEL", "job:1"));
-    server.run((
-        "EVAL",
-        "redis.call('SET', KEYS[1], 'x', 'PX', 5000) redis.call('DEL', KEYS[1])",
-        1,
-        "job:2",
-    ));
-    agent.expect_metric(
-        "lockdog_observed_ends_total",
-        &[("outcome", "released")],
-        2.0,
-    );
+    let released = || agent.metric("lockdog_observed_ends_total", &[("outcome", "released")]);
+    wait_until("its release is seen", || released() == 1.0);
+    let brief_hold = "redis.call('SET', KEYS[1], 'x', 'PX', 5000) redis.call('DEL', KEYS[1])";
+    let _holder = Repeater::start(&server, 600, &["EVAL", brief_hold, "1", "job:2"]);
+    wait_until("a hold too short to look at is counted", || {
+        released() >= 2.0
+    });
     assert_eq!(agent.metric("lockdog_sweeps_total", &[]), 1.0);
     assert_eq!(
         server

@@ -99,15 +99,10 @@ fn a_flood_of_changes_turns_notifications_off() {
         &server.url(),
         &["--match", "lock:*", "--load-budget", "0.5%"],
     );
-    let subscribed = || {
-        server
-            .info("tracking_total_prefixes")
-            .is_some_and(|count| count != "0")
-    };
-    wait_until("it has subscribed", subscribed);
+    wait_for_subscription(&server);
     wait_until("it has given up", || {
         fill(&server, "lock:", 10_000, 1);
-        !subscribed()
+        !is_subscribed(&server)
     });
     agent.expect_metric(
         "lockdog_agent_degraded",

@@ -115,11 +115,7 @@ fn keys_lost_to_a_restart_or_a_flush_have_vanished() {
 
     server.run(("SET", "lock:b", TOKEN, "PX", LONG));
     agent.expect("lock:b", "state", "unrenewed");
-    wait_until("it has subscribed", || {
-        server
-            .info("tracking_total_prefixes")
-            .is_some_and(|count| count != "0")
-    });
+    wait_for_subscription(&server);
     server.run("FLUSHALL");
     agent.expect_event("lock:b", "vanished");
 }

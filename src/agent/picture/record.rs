@@ -48,6 +48,15 @@ impl Picture {
         self.find_on(id, key).map(|slot| due(&self.locks[slot]))
     }
 
+    /// Whether finding this at `key`, or nothing, would end a tracked hold.
+    pub fn would_end(&self, key: &[u8], found: Option<&Reading>) -> bool {
+        self.locks.find(key).is_some_and(|slot| {
+            found.is_none_or(|found| {
+                found.holder.fingerprint != self.locks[slot].reading.holder.fingerprint
+            })
+        })
+    }
+
     /// Takes in a look that did not read the value. `harmless` says that reading it would leave
     /// the idle time alone.
     pub fn glanced(&mut self, id: NodeId, key: &[u8], look: Look, harmless: bool) -> Wants {
@@ -235,7 +244,7 @@ impl Picture {
         if recovered {
             self.recover(slot, None, "The overdue renewal came before the deadline.");
         }
-        self.assess(id, slot);
+        let began_stall = self.assess(id, slot);
 
         let now = self.clock.now();
         let lock = &mut self.locks[slot];
@@ -262,7 +271,8 @@ impl Picture {
         let overheld = group
             .hold_limit
             .is_some_and(|limit| hold.held(hold.looked_at()) > limit);
-        let troubled = hold.is_stalled() || hold.lease().is_none() || overheld;
+        // When thousands stall at once, all their verdicts come before anyone's waiters.
+        let troubled = (hold.is_stalled() && !began_stall) || hold.lease().is_none() || overheld;
         let waiters = lock.reading.library.is_redisson() && (troubled || chosen);
         lock.waiters = lock.waiters.filter(|_| waiters);
         let wants = Wants {
@@ -285,8 +295,9 @@ impl Picture {
         wants
     }
 
-    /// Gives the verdict on the last look, and schedules the one that could change it.
-    fn assess(&mut self, id: NodeId, slot: Slot) {
+    /// Gives the verdict on the last look, and schedules the one that could change it. Returns
+    /// whether a stall began.
+    fn assess(&mut self, id: NodeId, slot: Slot) -> bool {
         let (node, lock) = (watched(&mut self.nodes, id), &mut self.locks[slot]);
         let group = &mut self.groups[lock.group];
         let began_stall = lock.hold.assess(&Prior {
@@ -315,6 +326,7 @@ impl Picture {
             self.journal
                 .add(self.event(slot, EventKind::Stalled, hold.reason(hold.looked_at())));
         }
+        began_stall
     }
 
     fn recover(&mut self, slot: Slot, outcome: Option<Outcome>, message: &str) {

@@ -183,6 +183,9 @@ impl Trouble {
     pub fn of(error: Error) -> Result<Self> {
         match &error {
             _ if matches!(error.code(), Some("MOVED" | "ASK" | "TRYAGAIN")) => Ok(Self::Elsewhere),
+            Error::Server { detail, .. } if detail.contains("slot not served") => {
+                Ok(Self::Elsewhere)
+            }
             Error::WrongType(_) => Ok(Self::WrongType),
             Error::Refused(text) if text.contains("NOAUTH") => Err(error),
             Error::Refused(text) if text.contains("to access") => Ok(Self::KeyDenied),

@@ -69,6 +69,17 @@ pub async fn supervise(picture: SharedPicture) {
     }
 }
 
+/// Logs why Redis is down, unless that is the same as before.
+fn log_down(target: &str, previous: Option<&str>, error: &str) {
+    if previous != Some(error) {
+        tracing::warn!(
+            target = &*printable(target),
+            "Redis is down: {}",
+            printable(error)
+        );
+    }
+}
+
 struct Supervisor {
     picture: SharedPicture,
     filter: Arc<Filter>,
@@ -90,13 +101,9 @@ impl Supervisor {
             Err(error) => Some(error.to_string()),
         };
         let previous = std::mem::replace(&mut self.picture.lock().error, error.clone());
-        if let (None, Some(error)) = (previous, error) {
+        if let Some(error) = error {
             let target = self.picture.lock().target.name.clone();
-            tracing::warn!(
-                target = &*printable(&target),
-                "Redis is down: {}",
-                printable(&error)
-            );
+            log_down(&target, previous.as_deref(), &error);
         }
     }
 

@@ -16,6 +16,7 @@ use crate::agent::judge::Ms;
 use crate::agent::millis;
 use crate::agent::picture::Key;
 use crate::agent::server::Command;
+use crate::agent::text::printable;
 use crate::store::{Connection, Error, Node, Result, layout};
 
 /// The server compares every written key with each prefix.
@@ -82,13 +83,17 @@ impl Watcher<'_> {
             .and_then(std::result::Result::ok)
         {
             Some(Ok(opened)) => {
+                self.facts.notifications_paused = false;
                 self.notifications.subscription = opened.or(self.notifications.subscription.take());
             }
             Some(Err(error)) => {
-                self.unsubscribe(RENEW_INTERVAL / 5);
-                if !error.is_transient() {
-                    self.refuse(Command::Tracking, &error);
-                }
+                tracing::debug!(node = %self.node.address(), "no notifications: {}", printable(&error.to_string()));
+                self.facts.notifications_paused = true;
+                self.unsubscribe(if error.is_transient() {
+                    RENEW_INTERVAL / 5
+                } else {
+                    PAUSE
+                });
             }
             None => {}
         }
@@ -107,7 +112,6 @@ impl Watcher<'_> {
             now + REVIEW_INTERVAL,
         );
         if prefixes != notifications.prefixes || now >= notifications.renew_at {
-            self.facts.notifications_paused = false;
             (notifications.prefixes, notifications.renew_at) =
                 (prefixes.clone(), now + RENEW_INTERVAL);
             let open = notifications
@@ -219,6 +223,14 @@ impl Watcher<'_> {
         } else if closed {
             self.unsubscribe(REVIEW_INTERVAL);
         }
+    }
+
+    /// Whether a key that is missing this long after its notification was held and released.
+    /// Later, it may be the echo of a hold that was counted. And notifications do not say which
+    /// database they are from.
+    pub fn is_conclusive(&self, delay: Ms) -> bool {
+        let own = self.database;
+        delay <= ECHO && self.facts.info.databases().all(|database| database == own)
     }
 
     /// Adds probes for changed keys, until there are `limit`.

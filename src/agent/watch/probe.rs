@@ -135,11 +135,10 @@ impl Watcher<'_> {
 
         // Whether a key was released or evicted shows only in the server's count of evictions,
         // and a flush only in a notification.
-        let ends_hold = |(probe, found): (&Probe, &Found)| {
-            matches!(
-                (&probe.step, found),
-                (Step::Glance(_) | Step::Read(_), Found::Gone)
-            )
+        let ends_hold = |(probe, found): (&Probe, &Found)| match found {
+            Found::Gone => self.picture.lock().would_end(&probe.key, None),
+            Found::Read(_, reading) => self.picture.lock().would_end(&probe.key, Some(reading)),
+            _ => false,
         };
         if self.facts.can_evict() && probes.iter().zip(&found).any(ends_hold) {
             self.read_info().await?;
@@ -349,8 +348,10 @@ impl Watcher<'_> {
             Found::Gone => {
                 let tracked = picture.gone(id, key, at);
                 let news = (tracked || probe.changed) && self.notifications.note_gone(key);
-                if news && !tracked && probe.named && !self.memory.rejects.contains(key) {
-                    picture.passed(key, max_age.unwrap_or(0));
+                let was_a_hold =
+                    news && !tracked && probe.named && !self.memory.rejects.contains(key);
+                if let Some(span) = max_age.filter(|&span| was_a_hold && self.is_conclusive(span)) {
+                    picture.passed(key, span);
                 }
                 None
             }

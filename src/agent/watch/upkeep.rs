@@ -14,8 +14,9 @@ const INFO_INTERVAL: Ms = 1000;
 const INFO_COST: Cost = 150.0;
 const CONFIG_INTERVAL: Ms = 10_000;
 const CONFIG_NAMES: [&str; 3] = ["timeout", "tcp-keepalive", "latency-monitor-threshold"];
+const FIRST_RETRY_PAUSE: Ms = 2000;
 /// Each refusal lands in the server's ACL log, so the pause between tries doubles up to this.
-const LONGEST_RETRY_PAUSE: Ms = 600_000;
+const LONGEST_RETRY_PAUSE: Ms = 120_000;
 /// How long after an eviction the server counts as evicting.
 const EVICTION_MEMORY: Ms = 300_000;
 
@@ -79,7 +80,7 @@ impl Watcher<'_> {
     }
 
     /// Goes without a command until a later try succeeds.
-    pub fn refuse(&mut self, command: Command, error: &Error) {
+    fn refuse(&mut self, command: Command, error: &Error) {
         if self
             .facts
             .refused
@@ -88,26 +89,30 @@ impl Watcher<'_> {
         {
             return;
         }
-        (self.upkeep.retry_at, self.upkeep.retry_pause) = (self.clock.now() + 2000, 2000);
-        let mut picture = self.picture.lock();
-        let known = picture
+        self.picture
+            .lock()
             .node(self.id)
             .facts
             .refused
-            .insert(command, error.to_string())
-            .is_some();
-        drop(picture);
-        let expendable = matches!(
+            .insert(command, error.to_string());
+        // A trial can pass where real use fails, as under LFU, and must not start this afresh.
+        if !self.memory.once_refused.insert(command) {
+            return;
+        }
+        self.upkeep.retry_pause = FIRST_RETRY_PAUSE;
+        self.upkeep.retry_at = self.clock.now() + FIRST_RETRY_PAUSE;
+        if !matches!(
             command,
             Command::NoTouch | Command::ShardNumSub | Command::ConfigGet
-        );
-        if !known && !expendable {
-            tracing::warn!(node = %self.node.address(), "going without {command}: {}", printable(&error.to_string()));
+        ) {
+            let answer = error.to_string();
+            tracing::warn!(node = %self.node.address(), "going without {command}: {}", printable(&answer));
         }
     }
 
     async fn try_commands(&mut self, commands: &[Command]) -> Result<()> {
-        self.upkeep.retry_pause = (self.upkeep.retry_pause * 2).clamp(2000, LONGEST_RETRY_PAUSE);
+        self.upkeep.retry_pause =
+            (self.upkeep.retry_pause * 2).clamp(FIRST_RETRY_PAUSE, LONGEST_RETRY_PAUSE);
         self.upkeep.retry_at = self.clock.now() + self.upkeep.retry_pause;
         if commands.is_empty() {
             return Ok(());

@@ -1,5 +1,6 @@
 //! Watching one primary: what to ask it next, within the budget.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub struct Memory {
     pub rejects: Rejects,
     pub reports: Reports,
     pub sweep: Sweep,
+    /// The commands that the server has ever refused.
+    pub once_refused: BTreeSet<Command>,
 }
 
 /// One connection to one primary. The other files of this module add its tasks.
@@ -47,6 +50,7 @@ pub struct Watcher<'a> {
     pub picture: &'a SharedPicture,
     pub filter: &'a Filter,
     pub settings: Arc<Settings>,
+    pub database: u32,
     pub clock: Clock,
     pub memory: &'a mut Memory,
     pub link: Link,
@@ -59,15 +63,20 @@ pub struct Watcher<'a> {
 
 /// Watches a primary, reconnecting for ever.
 pub async fn watch(id: NodeId, node: Node, picture: SharedPicture, filter: Arc<Filter>) {
-    let (settings, clock) = {
+    let (settings, clock, database) = {
         let picture = picture.lock();
-        (picture.settings.clone(), picture.clock)
+        (
+            picture.settings.clone(),
+            picture.clock,
+            picture.target.endpoint.database(),
+        )
     };
     let mut memory = Memory {
         budget: Budget::new(settings.load_budget, clock.now()),
         rejects: Rejects::default(),
         reports: Reports::default(),
         sweep: Sweep::default(),
+        once_refused: BTreeSet::new(),
     };
     let mut offset = None;
     loop {
@@ -79,6 +88,7 @@ pub async fn watch(id: NodeId, node: Node, picture: SharedPicture, filter: Arc<F
                     picture: &picture,
                     filter: &filter,
                     settings: settings.clone(),
+                    database,
                     clock,
                     memory: &mut memory,
                     link: Link::new(connection, clock, offset),
@@ -103,16 +113,10 @@ fn note_down(picture: &SharedPicture, id: NodeId, error: &Error) -> bool {
     let mut picture = picture.lock();
     let (target, node) = (picture.target.name.clone(), picture.node(id));
     node.up = false;
-    let was_down = node.error.replace(error.to_string()).is_some();
+    let previous = node.error.replace(error.to_string());
     drop(picture);
-    if !was_down {
-        tracing::warn!(
-            target = &*printable(&target),
-            "Redis is down: {}",
-            printable(&error.to_string())
-        );
-    }
-    was_down
+    super::log_down(&target, previous.as_deref(), &error.to_string());
+    previous.is_some()
 }
 
 impl Watcher<'_> {
