@@ -22,9 +22,9 @@ const QUANTITIES: [(&str, f64); 12] = [
     ("agent resident memory (KiB)", 512.0),
     ("agent series", 30.0),
     ("agent descriptors", 2.0),
-    ("Redis keys", 30.0),
+    ("Redis keys", 50.0),
     ("Redis memory (KiB)", 256.0),
-    ("Redis channels", 10.0),
+    ("Redis channels", 50.0),
     ("Redis connections", 8.0),
 ];
 

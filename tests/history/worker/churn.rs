@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lockdog::{Client, Lock};
 use prometheus::Registry;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Interval, MissedTickBehavior, sleep, timeout};
 
 use crate::{LEASE, heap};
 
@@ -26,9 +26,10 @@ pub fn run(url: &str) -> ExitCode {
         let client = resident.clone();
         let hold = if task < 8 { Duration::ZERO } else { LEASE };
         runtime.spawn(async move {
+            let mut pace = pace(Duration::from_millis(50));
             loop {
+                pace.tick().await;
                 use_a_new_name(&client, hold).await;
-                sleep(Duration::from_millis(20)).await;
             }
         });
     }
@@ -46,9 +47,18 @@ pub fn run(url: &str) -> ExitCode {
     ExitCode::SUCCESS
 }
 
+/// A steady rate. In a closed loop, the number of live keys would follow the machine's load.
+fn pace(period: Duration) -> Interval {
+    let mut interval = tokio::time::interval(period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    interval
+}
+
 /// Clients without a registry, whose metrics reach the agent through their reports.
 async fn visit_for_ever(url: String) {
+    let mut pace = pace(Duration::from_millis(500));
     loop {
+        pace.tick().await;
         let builder = Client::builder(&url).service(format!("job-{}", fastrand::u8(..4)));
         let visitor = builder
             .lease(LEASE)
