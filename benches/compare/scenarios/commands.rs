@@ -66,7 +66,7 @@ fn run(count: usize, options: &Options) -> Vec<Row> {
         agent.get("/api/locks");
     }));
     rows.push(time("Status page and its data", 9, &|| {
-        for path in ["/", "/api/locks?limit=100", "/api/status", "/api/events"] {
+        for path in ["/", "/api/locks?limit=50", "/api/status", "/api/events"] {
             agent.get(path);
         }
     }));
