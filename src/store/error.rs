@@ -45,6 +45,17 @@ impl Error {
     }
 
     fn from_parts(address: &Address, code: &str, detail: &str) -> Self {
+        // Redis 6.2 buries an error of a script's command behind the line number.
+        let text = format!("{code} {detail}");
+        let buried = text
+            .split_once("@user_script:")
+            .and_then(|(_, rest)| rest.split_once(": "));
+        let buried =
+            buried.and_then(|(_, rest)| rest.trim_start_matches('-').trim_end().split_once(' '));
+        let is_code = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase());
+        let (code, detail) = buried
+            .filter(|(word, _)| is_code(word))
+            .unwrap_or((code, detail));
         // Inside a script a denial is a plain ERR, worded differently by each server version.
         let denied_in_script =
             detail.contains("The user executing the script") || detail.contains("ACL failure");
@@ -67,6 +78,9 @@ impl Error {
                 "Redis at {address} refused the credentials: {error}"
             )),
             (ErrorKind::InvalidClientConfig, _) => Self::Invalid(error.to_string()),
+            (ErrorKind::RESP3NotSupported, _) => {
+                Self::from_parts(address, "ERR", "(it does not speak RESP3)")
+            }
             (_, Some(code)) => Self::from_parts(address, code, error.detail().unwrap_or_default()),
             _ => Self::Unreachable(format!("cannot reach Redis at {address}: {error}")),
         }

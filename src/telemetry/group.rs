@@ -19,6 +19,8 @@ pub const DEFAULT_GROUP_LIMIT: usize = 200;
 pub const OVERFLOW_GROUP: &str = "(other)";
 /// Longer group names are cut off at this many bytes.
 const NAME_LIMIT: usize = 120;
+/// Fewer letters than this are always taken for a word.
+const RANDOM_LENGTH: usize = 8;
 
 /// Puts the keys that match a Redis pattern into a named group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,13 +119,36 @@ impl<T: Default> Grouper<T> {
 
 fn generalise(key: &[u8], name: &mut String) {
     name.clear();
-    let ends_segment = |byte: &u8| b":/|#={}[](), ".contains(byte);
+    let ends_segment = |byte: &u8| {
+        matches!(
+            byte,
+            b':' | b'/'
+                | b'|'
+                | b'#'
+                | b'='
+                | b'{'
+                | b'}'
+                | b'['
+                | b']'
+                | b'('
+                | b')'
+                | b','
+                | b' '
+        )
+    };
     for piece in key.split_inclusive(ends_segment) {
         let (segment, separator) = match piece.split_last() {
             Some((last, segment)) if ends_segment(last) => (segment, Some(char::from(*last))),
             _ => (piece, None),
         };
         match str::from_utf8(segment) {
+            // Every acquire comes through here, and most segments are a number or a short word.
+            Ok(text)
+                if text.len() < RANDOM_LENGTH && segment.iter().all(u8::is_ascii_alphabetic) =>
+            {
+                name.push_str(text)
+            }
+            Ok(_) if segment.iter().all(u8::is_ascii_digit) => name.push('*'),
             Ok(text) if !text.contains('@') => generalise_segment(text, name),
             _ => name.push('*'),
         }
@@ -188,7 +213,7 @@ fn stem_of(word: &str) -> &str {
 /// Whether letters alone are hex, or change case more often than words do.
 fn looks_random(word: &str) -> bool {
     let bytes = word.as_bytes();
-    if bytes.len() < 8 {
+    if bytes.len() < RANDOM_LENGTH {
         return false;
     }
     let humps = bytes

@@ -244,3 +244,27 @@ fn it_works_in_a_cluster_and_through_sentinel() {
         assert_eq!([status(&holder), status(&waiter)], [0, 9]);
     }
 }
+
+#[test]
+fn it_works_over_tls_with_a_password_file_and_over_a_socket() {
+    let certificates = testkit::Certificates::generate();
+    let server = Server::start_tls(&certificates, &["--requirepass", "secret"]);
+    let file = server.directory().join("password");
+    std::fs::write(&file, "secret\n").unwrap();
+    let (ca, cert, key) = (
+        certificates.ca.display(),
+        certificates.client_cert.display(),
+        certificates.client_key.display(),
+    );
+    let login = format!("--redis.password-file {}", file.display());
+    let tls =
+        format!("{login} --redis.ca-file {ca} --redis.cert-file {cert} --redis.key-file {key}");
+
+    let holder = run(&format!("{}/2", server.tls_url()), &tls, UNTIL_TOLD);
+    holder.expect_line("started");
+    let socket = format!("unix://{}?db=2", server.socket_path().display());
+    assert_eq!(
+        status(&run(&socket, &format!("{login} --wait 0"), "true")),
+        75
+    );
+}

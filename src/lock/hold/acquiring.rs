@@ -64,6 +64,7 @@ impl Claim {
             keys,
             terms,
             owner: shared.next_owner(),
+            timer_index: 0.into(),
 
             meter,
             state: Mutex::new(state),
@@ -80,6 +81,7 @@ impl Claim {
                 return Attempt::Failed(Error::Closed);
             }
             state.outstanding += self.parts();
+            state.dirty |= presence_ms > 0;
             self.begin(&mut state, Verb::Acquire, presence_ms)
         };
         if let Some(flight) = self.send_from_caller(dispatch, true) {
@@ -107,7 +109,6 @@ impl Claim {
         match decision {
             Decision::Yes => self.grant(&mut state),
             Decision::No => {
-                state.dirty |= presence_ms > 0;
                 let (part, wait) = state.round.refusal();
                 Attempt::Busy { part, wait }
             }
@@ -183,12 +184,9 @@ impl Hold {
         }
         if let Phase::Releasing(release) = &mut state.phase {
             if may_have_written {
-                // This may have landed after the release.
-                release.reopen();
-                self.release_at(state, Tick::now());
-            } else {
-                self.forget_if_done(state);
+                release.doubt();
             }
+            self.forget_if_done(state);
         }
     }
 }

@@ -15,7 +15,10 @@ mod releasing;
 mod round;
 mod trace;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU32},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -45,6 +48,8 @@ pub(super) struct Hold {
     /// The number in the owner. No two holds of a client share one.
     pub owner: u64,
 
+    /// Where the watchdog's timers have it. Only they use this, under their own mutex.
+    pub timer_index: AtomicU32,
     meter: Meter,
     state: Mutex<State>,
 }
@@ -244,7 +249,7 @@ impl Hold {
 
     fn set_timer(&self, state: &mut State, at: Tick) {
         if state.timer != at {
-            self.shared.registry.move_timer(self.owner, state.timer, at);
+            self.shared.registry.move_timer(self, state.timer, at);
             state.timer = at;
         }
     }

@@ -27,13 +27,22 @@ pub(super) struct Release {
     was_held: bool,
     /// Whether it was asked for more than once, so that finding nothing proves nothing.
     repeated: bool,
+    /// Whether an acquire was answered after the release had begun.
+    overtaken: bool,
     started: bool,
     done: bool,
 }
 
 impl Release {
+    /// An acquire may have landed after the release.
+    pub fn doubt(&mut self) {
+        self.overtaken = true;
+    }
+
+    /// Starts over. A release that was through stays a success, whatever becomes of this one.
     pub fn reopen(&mut self) {
-        self.done = false;
+        self.was_held &= !self.done;
+        (self.done, self.overtaken) = (false, false);
     }
 }
 
@@ -147,6 +156,7 @@ impl Hold {
             failures: 0,
             was_held,
             repeated: false,
+            overtaken: false,
             started: false,
             done: !state.dirty,
         });
@@ -161,9 +171,17 @@ impl Hold {
     }
 
     pub(super) fn forget_if_done(&self, state: &mut State) {
-        if matches!(&state.phase, Phase::Releasing(release) if release.done)
-            && state.outstanding == 0
-        {
+        let Phase::Releasing(release @ Release { done: true, .. }) = &mut state.phase else {
+            return;
+        };
+        if release.overtaken && release.started && !state.round.is_complete() {
+            return;
+        }
+        // If every part had something to remove, the late acquire came first after all.
+        if release.overtaken && !state.round.is_unanimous() {
+            release.reopen();
+            self.set_timer(state, Tick::default());
+        } else if state.outstanding == 0 {
             self.shared
                 .registry
                 .remove(self, std::mem::replace(&mut state.timer, Tick::NEVER));
@@ -178,6 +196,7 @@ impl Hold {
             return None;
         }
         release.repeated = std::mem::replace(&mut release.started, true);
+        release.overtaken = false;
         Some(match millis(release.keep_until - now) {
             0 => self.begin(state, Verb::Release, 0),
             rest => self.begin(state, Verb::Park, rest),
@@ -202,7 +221,7 @@ impl Hold {
                 .released(&channel, *listeners as u32);
         }
         let Some(decision) = state.round.decision().filter(|_| !state.round.closed) else {
-            return;
+            return self.forget_if_done(state);
         };
         state.round.closed = true;
         let mut retry = Tick::NEVER;

@@ -110,6 +110,10 @@ impl Round {
         self.answered == self.parts
     }
 
+    pub fn is_unanimous(&self) -> bool {
+        self.yes == self.parts
+    }
+
     pub fn has_error(&self) -> bool {
         self.error.is_some()
     }

@@ -88,9 +88,10 @@ impl Wanted<'_> {
             key: key.to_owned(),
         };
         let mut claim = self.claim(record)?;
-        answer_deadline
-            .limit(self.shared.registry.released(self.keys))
-            .await;
+        // A guard that was just dropped must not make its lock look busy.
+        for earlier in self.shared.registry.unawaited_releases(self.keys) {
+            answer_deadline.limit(earlier.release_attempted()).await;
+        }
         let mut seat = if waits { self.join_queue() } else { None };
         // What to report if time runs out.
         let mut obstacle = seat.as_ref().map(|_| busy(&self.keys[0]));

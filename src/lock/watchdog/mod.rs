@@ -5,6 +5,7 @@ mod heartbeats;
 mod registry;
 mod reporter;
 mod revocations;
+mod timers;
 
 use std::{sync::Arc, thread, time::Duration};
 

@@ -1,6 +1,5 @@
 use std::{
     borrow::Borrow,
-    collections::BTreeSet,
     hash::{Hash, Hasher},
     sync::Arc,
 };
@@ -9,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::timers::Timers;
 use crate::lock::{
     Error, Result,
     clock::Tick,
@@ -26,7 +26,7 @@ pub(in crate::lock) struct Registry {
 #[derive(Default)]
 struct State {
     holds: HashSet<ByOwner>,
-    timers: BTreeSet<(Tick, u64)>,
+    timers: Timers,
     /// When the watchdog will wake anyway. Later timers cost no wake-up.
     planned: Tick,
     /// By key, the owners of releases that no caller waits for.
@@ -75,7 +75,7 @@ impl Registry {
 
     pub fn remove(&self, hold: &Hold, timer: Tick) {
         let mut state = self.state.lock();
-        state.timers.remove(&(timer, hold.owner));
+        state.timers.cancel(hold, timer);
         let removed = state.holds.take(&hold.owner);
         if !state.unawaited.is_empty() {
             for key in hold.keys.iter() {
@@ -91,21 +91,22 @@ impl Registry {
         drop(removed);
     }
 
-    pub fn move_timer(&self, owner: u64, from: Tick, to: Tick) {
-        let mut state = self.state.lock();
+    pub fn move_timer(&self, hold: &Hold, from: Tick, to: Tick) {
+        let state = &mut *self.state.lock();
         if from != Tick::NEVER {
-            state.timers.remove(&(from, owner));
+            state.timers.cancel(hold, from);
         }
-        if to != Tick::NEVER {
-            state.timers.insert((to, owner));
-        }
+        let Some(ByOwner(hold)) = state.holds.get(&hold.owner).filter(|_| to != Tick::NEVER) else {
+            return;
+        };
+        let to = state.timers.set(hold, to);
         if to < state.planned {
             state.planned = to;
             self.alarm.notify_one();
         }
     }
 
-    /// Notes a release that runs in the background, for [`Self::released`].
+    /// Notes a release that runs in the background, for [`Self::unawaited_releases`].
     pub fn expect_release(&self, hold: &Hold) {
         self.state
             .lock()
@@ -113,17 +114,12 @@ impl Registry {
             .extend(hold.keys.iter().map(|key| (key.clone(), hold.owner)));
     }
 
-    /// Waits for dropped guards of these keys, so that taking a lock again does not find it busy.
-    pub async fn released(&self, keys: &Keys) {
-        for key in keys.iter() {
-            let hold = {
-                let state = self.state.lock();
-                state.unawaited.get(key).and_then(|owner| state.get(*owner))
-            };
-            if let Some(hold) = hold {
-                hold.release_attempted().await;
-            }
-        }
+    /// The holds on these keys that are being released in the background.
+    pub fn unawaited_releases(&self, keys: &Keys) -> Vec<Arc<Hold>> {
+        let state = self.state.lock();
+        keys.iter()
+            .filter_map(|key| state.get(*state.unawaited.get(key)?))
+            .collect()
     }
 
     pub fn get(&self, owner: u64) -> Option<Arc<Hold>> {
@@ -142,20 +138,12 @@ impl Registry {
     /// Takes up to `limit` holds whose timers have run out, and says when the next one does.
     pub(super) fn take_due(&self, now: Tick, limit: usize) -> (Vec<Arc<Hold>>, Tick) {
         let state = &mut *self.state.lock();
-        let mut due = Vec::new();
-        while due.len() < limit && state.timers.first().is_some_and(|(at, _)| *at <= now) {
-            due.extend(
-                state
-                    .timers
-                    .pop_first()
-                    .and_then(|(_, owner)| state.get(owner)),
-            );
-        }
+        let due = state.timers.take_due(now, limit);
         if state.holds.capacity() > 4 * state.holds.len().max(1024) {
             state.holds.shrink_to(2 * state.holds.len());
             state.unawaited.shrink_to_fit();
         }
-        state.planned = state.timers.first().map_or(Tick::NEVER, |(at, _)| *at);
+        state.planned = state.timers.next();
         (due, state.planned)
     }
 
@@ -176,7 +164,7 @@ impl Registry {
     /// Gives up on the holds that are left. They refer to the client, and would keep it alive.
     pub(super) fn clear(&self) -> Vec<Arc<Hold>> {
         let mut state = self.state.lock();
-        state.timers.clear();
+        state.timers = Timers::default();
         state.holds.drain().map(|hold| hold.0).collect()
     }
 }
