@@ -88,7 +88,11 @@ pub fn main() -> ExitCode {
             // Whoever reads the output, such as `head`, has had enough.
             return ExitCode::SUCCESS;
         }
-        let message = redact::credentials(&error.to_string());
+        // A key such as `lock:ann@example.com` resembles a login, and must stay legible.
+        let mut message = error.to_string();
+        if error.is::<Usage>() || message.contains("://") {
+            message = redact::credentials(&message);
+        }
         let _ = writeln!(
             io::stderr(),
             "lockdog: {}",

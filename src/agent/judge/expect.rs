@@ -101,6 +101,13 @@ impl Prior<'_> {
         }
     }
 
+    /// The fixed lease that the hold's client declares, if it does.
+    pub(super) fn fixed_lease(&self, hold: &Hold) -> Option<Ms> {
+        self.declaration(hold)
+            .filter(|declared| !declared.renewed)
+            .map(|declared| declared.lease)
+    }
+
     /// The declaration that this hold falls under, if the evidence leaves no doubt of its kind.
     fn declaration(&self, hold: &Hold) -> Option<Declared> {
         let unanimous = |fits: &dyn Fn(Ms) -> bool| {

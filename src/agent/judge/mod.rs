@@ -81,6 +81,8 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
     InOrder,
+    /// Its client reports that it will not renew.
+    Fixed,
     /// Overdue just after an outage, which may have kept the holder away too.
     Excused,
     Stalled,
@@ -196,7 +198,12 @@ impl Hold {
             return false;
         }
         self.expectation = prior.expect(self);
+        let fixed_lease = prior.fixed_lease(self);
+        if let Some(lease) = fixed_lease {
+            self.lease.confirm(lease);
+        }
         self.standing = match self.overdue_at() {
+            None if fixed_lease.is_some() => Standing::Fixed,
             Some(overdue) if self.looked_at >= overdue => {
                 if self.looked_at < self.excused_until(overdue, prior.outage) {
                     Standing::Excused
@@ -252,7 +259,7 @@ impl Hold {
         let next = match self.standing {
             Standing::InOrder => self.overdue_at().unwrap_or(last_call),
             Standing::Excused => self.looked_at + (self.lease.at_least() / 30).clamp(100, 1000),
-            Standing::Stalled => last_call,
+            Standing::Stalled | Standing::Fixed => last_call,
             Standing::Parting => return Some(deadline + 2),
         };
         Some(if self.looked_at < last_call {

@@ -56,6 +56,8 @@ impl Hold {
         let (left, lease) = (span(left), span(self.lease.estimate()));
         if self.is_parting() {
             format!("Its holder is done and has left the key to lapse in {left}.")
+        } else if self.standing == Standing::Fixed {
+            format!("Its client reports a fixed lease of {lease}, of which {left} is left.")
         } else if self.renewals > 0 {
             format!("It was extended, but no further renewal is expected; it expires in {left}.")
         } else {

@@ -116,6 +116,11 @@ impl Lease {
         same
     }
 
+    /// Takes the holder's own word for the lease.
+    pub(super) fn confirm(&mut self, lease: Ms) {
+        self.hint = lease.max(self.at_least);
+    }
+
     pub(super) fn at_least(self) -> Ms {
         self.at_least
     }

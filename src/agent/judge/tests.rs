@@ -267,6 +267,24 @@ fn a_report_tells_renewed_from_fixed_at_first_sight() {
 }
 
 #[test]
+fn a_reported_fixed_lease_is_known_whatever_idle_time_says() {
+    let declared = [Declared {
+        lease: 20_000,
+        renewed: false,
+    }];
+    let mut hold = Hold::begin(look(0, 5000), None);
+    hold.assess(&Prior {
+        declared: &declared,
+        ..prior(&REDISSON)
+    });
+    assert_eq!(
+        (hold.state(0), hold.fixed_lease_used()),
+        (State::Unrenewed, Some(0.75))
+    );
+    assert!(hold.reason(0).contains("fixed lease of 20s"));
+}
+
+#[test]
 fn the_configuration_overrules_what_is_seen() {
     let told = |renews| Prior {
         renews: Some(renews),
