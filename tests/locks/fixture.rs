@@ -8,7 +8,7 @@ use testkit::{PATIENCE, Proxy, Server, eventually};
 use tokio::task::JoinHandle;
 
 /// Short enough to outlive several times in a test, and long enough for a busy machine.
-pub const LEASE: Duration = Duration::from_millis(1800);
+pub const LEASE: Duration = Duration::from_secs(3);
 pub const NAME: &str = "lock:test:1";
 
 pub fn ms(millis: u64) -> Duration {

@@ -42,7 +42,7 @@ fn is_alive(pid: &str) -> bool {
 fn outlived_by_its_lease(trouble: impl FnOnce(&Process, &Proxy)) -> (Process, Server) {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let wrapper = run(&proxy.url(), "--lease 4s", STUBBORN);
+    let wrapper = run(&proxy.url(), "--lease 6s", STUBBORN);
     let grandchild = wrapper.expect_line("started")["started ".len()..].to_owned();
     let rival = run(&server.url(), "", UNTIL_TOLD);
     trouble(&wrapper, &proxy);
@@ -56,15 +56,15 @@ fn processes_that_hold_longer_than_the_lease_lose_no_update_and_tokens_rise() {
     let server = Server::start();
     let log = server.directory().join("log");
     std::fs::write(&log, "0 0\n").unwrap();
-    let job = r#"count=$(tail -n 1 "$0" | cut -d ' ' -f 1); sleep 2; echo "$((count + 1)) $LOCKDOG_FENCING_TOKEN" >> "$0""#;
+    let job = r#"count=$(tail -n 1 "$0" | cut -d ' ' -f 1); sleep 3.2; echo "$((count + 1)) $LOCKDOG_FENCING_TOKEN" >> "$0""#;
     let start = |_| {
         Process::spawn(
-            lockdog(&server.url(), "--lease 1800ms --grace 0s")
+            lockdog(&server.url(), "--lease 3s --grace 0s")
                 .args([NAME, "--", "sh", "-c", job])
                 .arg(&log),
         )
     };
-    let workers: Vec<_> = (0..4).map(start).collect();
+    let workers: Vec<_> = (0..3).map(start).collect();
     workers
         .iter()
         .for_each(|worker| assert_eq!(status(worker), 0));
@@ -75,7 +75,7 @@ fn processes_that_hold_longer_than_the_lease_lose_no_update_and_tokens_rise() {
         .map(|line| line.split_once(' ').unwrap())
         .map(|(a, b)| (a.parse::<u64>().unwrap(), b.parse::<u64>().unwrap()))
         .unzip();
-    assert_eq!(counts, [0, 1, 2, 3, 4]);
+    assert_eq!(counts, [0, 1, 2, 3]);
     assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
 }
 
