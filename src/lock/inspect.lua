@@ -13,7 +13,7 @@ local shared = redis.call('HEXISTS', key, 'mode') == 1
 local holders = {}
 for _, field in ipairs(fields) do
   local left = ttl
-  -- Only a lockdog reader's share can be trusted: see kind/rwlock.lua.
+  -- Only a lockdog reader's share can be trusted: see kind/lua/rwlock/shares.lua.
   if shared and field:sub(15, 15) == '8' and field:find(':%d+$') then
     local share = redis.pcall('PTTL', ARGV[1] .. ':' .. field .. ':rwlock_timeout:1')
     if type(share) == 'number' then left = share end

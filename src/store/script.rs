@@ -1,4 +1,4 @@
-use std::sync::OnceLock;
+use std::{borrow::Cow, sync::OnceLock};
 
 use redis::Cmd;
 
@@ -8,7 +8,7 @@ use redis::Cmd;
 /// further permission.
 #[derive(Debug)]
 pub struct Script {
-    source: &'static str,
+    source: Cow<'static, str>,
     digest: OnceLock<String>,
 }
 
@@ -16,7 +16,14 @@ impl Script {
     /// A script with this source.
     pub const fn new(source: &'static str) -> Self {
         Self {
-            source,
+            source: Cow::Borrowed(source),
+            digest: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn composed(source: String) -> Self {
+        Self {
+            source: source.into(),
             digest: OnceLock::new(),
         }
     }
@@ -25,10 +32,10 @@ impl Script {
     pub(crate) fn command(&self, cached: bool, arguments: usize) -> Cmd {
         let mut command = Cmd::with_capacity(arguments + 3, 64 + 32 * arguments);
         if cached {
-            let digest = || sha1_smol::Sha1::from(self.source).digest().to_string();
+            let digest = || sha1_smol::Sha1::from(&*self.source).digest().to_string();
             command.arg("EVALSHA").arg(self.digest.get_or_init(digest));
         } else {
-            command.arg("EVAL").arg(self.source);
+            command.arg("EVAL").arg(&*self.source);
         }
         command
     }

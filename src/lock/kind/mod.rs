@@ -1,19 +1,11 @@
 //! A lock kind is its scripts and its key layout. Everything else is written once for all kinds.
 
+mod scripts;
+
 use redis::Cmd;
 
-use crate::store::{Script, layout};
-
-macro_rules! script {
-    ($($file:literal),*) => {
-        Script::new(concat!(include_str!("common.lua"), $(include_str!($file),)* include_str!("batch.lua")))
-    };
-}
-
-static MUTEX: Script = script!("mutex.lua");
-static FAIR: Script = script!("fair.lua");
-static READ: Script = script!("rwlock.lua", "read.lua");
-static WRITE: Script = script!("rwlock.lua", "write.lua");
+use self::scripts::{Procedure, Setting};
+use crate::store::layout;
 
 /// What a lock is, as the `kind` label names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,23 +30,13 @@ pub(super) enum Verb {
     Acquire,
 }
 
-/// The script and the keys that a verb needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Format {
-    Plain,
-    Fenced,
-    Fair,
-    Read,
-    Write,
-}
-
 /// What the locks in one script call have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Request {
     pub verb: Verb,
-    format: Format,
+    procedure: Procedure,
     lease_ms: u32,
-    /// Each script says what this means to its verbs.
+    /// For an acquire, how long the caller counts as waiting. For parking, how long the lock stays.
     option_ms: u32,
 }
 
@@ -121,12 +103,22 @@ impl Kind {
     }
 
     pub fn request(self, verb: Verb, lease_ms: u32, option_ms: u32) -> Request {
-        let format = match (self, verb) {
-            (Self::Read, _) => Format::Read,
-            (Self::Write, Verb::Acquire | Verb::Renew | Verb::Release) => Format::Write,
-            (Self::Fair, Verb::Acquire | Verb::Release) => Format::Fair,
-            (Self::Fenced, Verb::Acquire) => Format::Fenced,
-            _ => Format::Plain,
+        let procedure = match (verb, self) {
+            (Verb::Acquire, Self::Fair) => Procedure::FairAcquire,
+            (Verb::Acquire, Self::Fenced) => Procedure::FencedAcquire,
+            (Verb::Acquire, Self::Read) => Procedure::ReadAcquire,
+            (Verb::Acquire, Self::Write) => Procedure::WriteAcquire,
+            (Verb::Acquire, _) => Procedure::Acquire,
+            (Verb::Renew, Self::Read) => Procedure::ReadRenew,
+            (Verb::Renew, Self::Write) => Procedure::WriteRenew,
+            (Verb::Renew, _) => Procedure::Renew,
+            (Verb::Verify, Self::Read) => Procedure::ReadVerify,
+            (Verb::Verify, _) => Procedure::Verify,
+            (Verb::Release, Self::Fair) => Procedure::FairRelease,
+            (Verb::Release, Self::Read) => Procedure::ReadRelease,
+            (Verb::Release, Self::Write) => Procedure::WriteRelease,
+            (Verb::Release, _) => Procedure::Release,
+            (Verb::Park, _) => Procedure::Park,
         };
         let lease_ms = if matches!(verb, Verb::Acquire | Verb::Renew) {
             lease_ms
@@ -135,7 +127,7 @@ impl Kind {
         };
         Request {
             verb,
-            format,
+            procedure,
             lease_ms,
             option_ms,
         }
@@ -176,92 +168,56 @@ impl Request {
         publish: &str,
         cached: bool,
     ) -> Cmd {
-        let script = match self.format {
-            Format::Plain | Format::Fenced => &MUTEX,
-            Format::Fair => &FAIR,
-            Format::Read => &READ,
-            Format::Write => &WRITE,
-        };
-        let verb = match self.verb {
-            Verb::Release => "release",
-            Verb::Park => "park",
-            Verb::Renew => "renew",
-            Verb::Verify => "verify",
-            Verb::Acquire => "acquire",
-        };
-        let (count, helpers) = (subjects.len(), self.helpers());
-        let mut command = script.command(cached, 6 + count * (3 + helpers.len()));
+        let (script, shape) = self.procedure.script();
+        let count = subjects.len();
+        let mut command = script.command(
+            cached,
+            4 + count * (shape.keys.len() + shape.arguments.len()),
+        );
         let mut name = Vec::with_capacity(128);
-
-        command.arg(count * (1 + helpers.len()));
-        for subject in subjects.clone() {
-            command.arg(subject.key);
-            for helper in helpers {
+        let mut append = |command: &mut Cmd, items: &[Item], subject: &Subject<'_>| {
+            for item in items {
                 name.clear();
-                helper.write(&mut name, &subject, naming);
+                item.write(&mut name, subject, naming);
                 command.arg(&*name);
             }
+        };
+        command.arg(count * shape.keys.len());
+        subjects
+            .clone()
+            .for_each(|subject| append(&mut command, shape.keys, &subject));
+        for setting in shape.settings {
+            match setting {
+                Setting::Lease => command.arg(self.lease_ms),
+                Setting::Presence | Setting::Linger => command.arg(self.option_ms),
+                Setting::Publish => command.arg(publish),
+            };
         }
+        subjects.for_each(|subject| append(&mut command, shape.arguments, &subject));
         command
-            .arg(verb)
-            .arg(publish)
-            .arg(self.lease_ms)
-            .arg(self.option_ms)
-            .arg(count);
-        for subject in subjects {
-            name.clear();
-            naming.write_field(&mut name, subject.owner, subject.kind == Kind::Write);
-            command.arg(&*name);
-            name.clear();
-            match (self.format, self.verb) {
-                (Format::Read, Verb::Acquire) => {
-                    naming.write_field(&mut name, subject.host.unwrap_or(subject.owner), true)
-                }
-                (Format::Read | Format::Write, Verb::Release) => {
-                    layout::write_beside(&mut name, layout::RWLOCK_CHANNEL, subject.key)
-                }
-                (Format::Fair, _) | (_, Verb::Release) => {
-                    layout::write_beside(&mut name, layout::MUTEX_CHANNEL, subject.key)
-                }
-                _ => continue,
-            }
-            command.arg(&*name);
-        }
-        command
-    }
-
-    /// Renewals name as few keys as they can, because a migrating slot serves only calls whose
-    /// keys are all on one node.
-    fn helpers(self) -> &'static [Helper] {
-        use Helper::{Own, Redisson, Share};
-        match (self.format, self.verb) {
-            (Format::Plain, _) | (Format::Write, Verb::Renew) => &[],
-            (Format::Fenced, _) => &[Redisson(layout::FENCING_COUNTER)],
-            (Format::Fair, _) => &[
-                Redisson(layout::FAIR_QUEUE),
-                Redisson(layout::FAIR_DEADLINES),
-                Own(layout::FAIR_LIVENESS),
-            ],
-            (Format::Read, Verb::Acquire) => &[Share, Own(layout::WRITER_INTENT)],
-            (Format::Read, _) => &[Share],
-            (Format::Write, _) => &[Own(layout::WRITER_INTENT)],
-        }
     }
 }
 
-/// A key beside the lock's own.
-enum Helper {
-    Redisson(&'static str),
-    /// lockdog's, and so under the client's prefix.
-    Own(&'static str),
+/// A key or an argument that each lock in a call has.
+enum Item {
+    Key,
+    /// One of Redisson's helper keys or channels.
+    Beside(&'static str),
+    /// One of lockdog's helper keys, which start with the client's prefix.
+    OwnBeside(&'static str),
     Share,
+    /// The owner's field in the hash.
+    Field,
+    /// The field of the write hold that a reader may join.
+    HostField,
 }
 
-impl Helper {
+impl Item {
     fn write(&self, name: &mut Vec<u8>, subject: &Subject<'_>, naming: &Naming) {
         match self {
-            Self::Redisson(start) => layout::write_beside(name, start, subject.key),
-            Self::Own(start) => {
+            Self::Key => name.extend_from_slice(subject.key),
+            Self::Beside(start) => layout::write_beside(name, start, subject.key),
+            Self::OwnBeside(start) => {
                 name.extend_from_slice(naming.prefix.as_bytes());
                 layout::write_beside(name, start, subject.key);
             }
@@ -269,6 +225,10 @@ impl Helper {
                 subject.key,
                 naming.owner(subject.owner).as_bytes(),
             )),
+            Self::Field => naming.write_field(name, subject.owner, subject.kind == Kind::Write),
+            Self::HostField => {
+                naming.write_field(name, subject.host.unwrap_or(subject.owner), true)
+            }
         }
     }
 }

@@ -102,20 +102,25 @@ impl Call {
 /// A script's reply, as `batch.lua` describes it.
 pub(super) struct Reply {
     now: u64,
+    /// Whether a verdict so far says that publishing was denied.
     pub muted: bool,
     exceptions: std::iter::Peekable<std::vec::IntoIter<Value>>,
 }
 
 impl Reply {
     pub fn read(value: Value) -> Option<Self> {
-        let mut items = value.into_sequence().ok()?.into_iter();
-        let (Value::Int(now), Value::Int(muted)) = (items.next()?, items.next()?) else {
-            return None;
+        let (now, exceptions) = match value {
+            Value::Array(items) => {
+                let mut items = items.into_iter();
+                (items.next()?, items)
+            }
+            now => (now, Default::default()),
         };
+        let Value::Int(now) = now else { return None };
         Some(Self {
             now: now as u64,
-            muted: muted != 0,
-            exceptions: items.peekable(),
+            muted: false,
+            exceptions: exceptions.peekable(),
         })
     }
 
@@ -135,9 +140,10 @@ impl Reply {
                 };
             }
             Value::Array(grant) => match *grant {
-                [Value::Int(token)] => {
+                [Value::Int(number)] => {
+                    self.muted |= number < 0;
                     return Verdict::Yes {
-                        token: token as u64,
+                        token: number.max(0) as u64,
                     };
                 }
                 _ => Error::unexpected_reply(address, "a lock script"),

@@ -241,14 +241,14 @@ impl Flight {
                 "a lock script",
             ));
         };
-        if reply.muted {
-            self.link
-                .degradations
-                .note(Feature::Notifications, &"publishing a release was denied");
-        }
         let extends = call.extends_a_lease();
         for (position, mut op) in call.ops.into_iter().enumerate() {
             let verdict = reply.verdict(position, &op, connection.address());
+            if std::mem::take(&mut reply.muted) {
+                self.link
+                    .degradations
+                    .note(Feature::Notifications, &"publishing a release was denied");
+            }
             // Inside a script, a demoted primary shows only in the items.
             if let Verdict::Failed(error) = &verdict
                 && matches!(**error, lock::Error::Unreachable(_))

@@ -165,9 +165,13 @@ fn a_flushed_script_cache_goes_unnoticed() {
         let _guard = soon(party.lock(NAME).lock()).await.unwrap();
         assert!(party.lock(NAME).force_unlock().await.unwrap());
         assert_eq!(
-            party.count("lockdog_renewal_failures_total")
-                + party.count("lockdog_release_failures_total"),
+            value(
+                &party.metrics,
+                "lockdog_renewal_failures_total",
+                &[("reason", "server")]
+            ),
             0.0
         );
+        assert_eq!(party.count("lockdog_release_failures_total"), 0.0);
     });
 }

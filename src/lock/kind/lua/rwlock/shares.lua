@@ -1,15 +1,7 @@
--- What read and write holds share. Redisson's read-write lock is a hash of `mode` and one field
--- for each holder. A reader's lease is the TTL of its share, a key of its own. The hash lives as
--- long as the longest lease.
+-- What a release does about the readers that are left.
 
 -- More readers than this are sampled, so that a release takes constant time.
 local SAMPLE = 64
-
--- Never cuts another holder's lease. It always writes, so that WAIT covers it.
-local function extend(key)
-  local ttl = call('PTTL', key)
-  call('PEXPIRE', key, ttl > tonumber(lease) and ttl or lease)
-end
 
 -- How long a lockdog reader has left, or nothing if its share has expired.
 local function share_left(key, reader)
@@ -44,6 +36,9 @@ end
 -- For a hash in read mode that has just lost a holder. Returns whether the lock is now free.
 local function tidy(key)
   -- If the shares cannot be read, they stay, and the hash expires a little later.
-  if call('HLEN', key) > 1 then pcall(fit_to_shares, key) end
-  return call('HLEN', key) == 1 and call('DEL', key) == 1
+  if call('HLEN', key) > 1 then
+    pcall(fit_to_shares, key)
+    if call('HLEN', key) > 1 then return false end
+  end
+  return call('DEL', key)
 end

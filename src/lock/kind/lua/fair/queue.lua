@@ -1,7 +1,6 @@
 -- Redisson's fair lock: a mutex, a queue of owners, and their deadlines in a sorted set.
 -- Keys: the lock, the queue, the deadlines, and lockdog's own set of live waiters.
 -- Arguments: the owner, and the start of the waiters' channels.
--- `option` is how long the caller counts as alive, or 0 if it will not wait.
 --
 -- Redisson adds a wait time to the deadline of each waiter that joins, and takes it off those
 -- behind one that leaves. To Redisson, a run of lockdog waiters is one waiter with the default
@@ -54,25 +53,6 @@ local function drop_lapsed()
   end
 end
 
-local function stay_or_join(owner, ttl)
-  local alive_until = clock() + option
-  local before = call('ZSCORE', alive, owner)
-  if before and call('ZSCORE', deadlines, owner) then
-    -- The deadline keeps its distance, so Redisson never finds a live waiter overdue.
-    call('ZINCRBY', deadlines, alive_until - before, owner)
-  else
-    local last = call('LINDEX', queue, -1)
-    local deadline = alive_until + math.max(ttl, 0) + WAIT_TIME
-    if last then
-      local ahead = tonumber(call('ZSCORE', deadlines, last) or 0)
-      deadline = math.max(deadline, is_redisson(last) and ahead + WAIT_TIME or ahead)
-    end
-    call('RPUSH', queue, owner)
-    call('ZADD', deadlines, deadline, owner)
-  end
-  call('ZADD', alive, alive_until, owner)
-end
-
 -- The keys go with the last live lockdog waiter, unless a Redisson waiter needs them.
 local function set_expiry()
   local last = call('ZRANGE', alive, -1, -1, 'WITHSCORES')[2]
@@ -81,43 +61,4 @@ local function set_expiry()
   for _, helper in ipairs({queue, deadlines}) do
     if ours then call('PEXPIREAT', helper, last) else call('PERSIST', helper) end
   end
-end
-
-function steps.acquire(k, a)
-  choose(k, a)
-  local owner = ARGV[a]
-  local ttl = call('PTTL', key)
-  if ttl ~= -2 then
-    if call('HEXISTS', key, owner) == 1 then return grant(key, owner) end
-    taken(key, ttl)
-  end
-  local first = call('LINDEX', queue, 0)
-  local head = first and drop_lapsed()
-  if ttl == -2 and (not head or head == owner) then
-    grant(key, owner)
-    if head then
-      leave(owner)
-      set_expiry()
-    end
-    return
-  end
-  if ttl == -2 and head ~= first then announce(channel .. ':' .. head, '0') end
-  if option ~= '0' then
-    stay_or_join(owner, ttl)
-    set_expiry()
-  end
-  return math.max(ttl, NO)
-end
-
--- Also how a waiter gives up.
-function steps.release(k, a)
-  choose(k, a)
-  local held = call('HDEL', key, ARGV[a]) == 1
-  if call('EXISTS', queue) == 1 then
-    if not held then leave(ARGV[a]) end
-    local head = drop_lapsed()
-    set_expiry()
-    if head and call('EXISTS', key) == 0 then announce(channel .. ':' .. head, '0') end
-  end
-  if not held then return NO end
 end
