@@ -149,7 +149,9 @@ fn generalise(key: &[u8], name: &mut String) {
                 name.push_str(text)
             }
             Ok(_) if segment.iter().all(u8::is_ascii_digit) => name.push('*'),
-            Ok(text) if !text.contains('@') => generalise_segment(text, name),
+            Ok(text) if !text.contains(|c: char| c == '@' || c.is_control()) => {
+                generalise_segment(text, name)
+            }
             _ => name.push('*'),
         }
         name.extend(separator);
@@ -256,6 +258,7 @@ mod tests {
             ("api:v2:s3:k8s:leader", "api:v2:s3:k8s:leader"),
             ("nightlyReportGeneratorLock", "nightlyReportGeneratorLock"),
             ("锁:订单:99", "锁:订单:*"),
+            ("lock:\u{1b}c\n", "lock:*"),
         ] {
             assert_eq!(group_of(key), group);
         }

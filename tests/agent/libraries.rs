@@ -98,8 +98,11 @@ fn readers_writers_and_queues_are_told_apart() {
         agent.metric("lockdog_observed_queued_waiters", &[("group", "desk")]),
         2.0
     );
+    let held = || agent.lock("doc")?["held_seconds"].as_f64();
+    let age = testkit::wait_for("the readers have aged", || held().filter(|&age| age > 2.0));
     readers[0].send_line("");
     assert_eq!(agent.expect("doc", "readers", 1)["state"], "renewing");
+    assert!(held() >= Some(age), "the reader that stays keeps its age");
 
     let crowd: Vec<_> = (0..100)
         .map(|thread| format!("{CLIENT}:{thread}"))

@@ -218,7 +218,7 @@ impl<'a> GroupSeries<'a> {
         }
         self.add(
             metric::GROUP_INFO,
-            &[group.library.map_or("unknown", |library| library.name)],
+            &[group.library.unwrap_or("unknown")],
             1.0,
         );
         let means_to_expire = group.settings.expires;

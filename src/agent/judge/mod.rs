@@ -114,6 +114,11 @@ impl Hold {
         }
     }
 
+    /// For the holders of a shared lock who stay when another leaves.
+    pub fn keep_age_of(&mut self, earlier: &Self) {
+        self.since = earlier.since;
+    }
+
     /// Whether the look shows another deadline than the last one did. If so, the caller must find
     /// out who holds the key before it calls [`Self::advance`].
     pub fn moved(&self, look: Look) -> bool {

@@ -83,7 +83,7 @@ pub struct Group {
     /// When one of its holds last ended, on the agent's clock.
     pub ended_at: Option<Ms>,
     /// The format of its latest lock.
-    pub library: Option<&'static Library>,
+    pub library: Option<&'static str>,
     /// The lease of the lock that was judged last.
     pub lease: Option<Ms>,
     /// The paces that its locks were seen to keep, the latest last.

@@ -119,6 +119,10 @@ impl Picture {
         // Who stays keeps the deadline, which then says nothing of the lease.
         let moved_on = !continues || (lock.hold.moved(look) && lock.hold.pttl(look.at) < look.pttl);
         let max_age = moved_on.then(|| (look.at - lock.hold.looked_at()).max(0) + look.slack);
+        let mut next = Hold::begin(look, max_age);
+        if continues && reading.holders < old.holders {
+            next.keep_age_of(&lock.hold);
+        }
         let was_stalled = lock.hold.is_stalled();
         if continues && was_stalled && !lock.hold.moved(look) {
             lock.reading = reading;
@@ -130,7 +134,7 @@ impl Picture {
             self.finish(id, slot, look.at, Some(&reading));
         }
         let lock = &mut self.locks[slot];
-        (lock.hold, lock.reading, lock.waiters) = (Hold::begin(look, max_age), reading, None);
+        (lock.hold, lock.reading, lock.waiters) = (next, reading, None);
         Some(self.begin(id, slot))
     }
 
@@ -225,7 +229,7 @@ impl Picture {
         if lock.reading.done {
             lock.hold.part();
         }
-        self.groups[lock.group].library = Some(lock.reading.library);
+        self.groups[lock.group].library = Some(lock.reading.library_name());
         if self.journal.has_open() {
             self.journal.succeeded(&id_of(&lock.key), unix_ms(), || {
                 self.clients.name(&lock.reading.holder)
