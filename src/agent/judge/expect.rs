@@ -87,6 +87,8 @@ impl Prior<'_> {
         };
 
         if let Some(period) = hold.rhythm.period() {
+            // A declared watchdog never slows down, however late its renewals have been.
+            let period = if declared.is_some() { 0 } else { period };
             Expectation::new(Basis::Seen, own_lease, patient(own_lease, period))
         } else if declared.is_some() {
             Expectation::new(Basis::Reported, own_lease, patient(own_lease, 0))

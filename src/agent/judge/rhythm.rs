@@ -165,6 +165,8 @@ pub(super) struct Extension {
 pub(super) struct Rhythm {
     period: u32,
     last_gap: u32,
+    /// The period that late renewals displaced, in case they were two incidents after all.
+    before_stalls: u32,
     /// The period came from looks so far apart that it may be a multiple of the true one.
     provisional: bool,
     /// Successive gaps too short to be a watchdog's.
@@ -219,6 +221,15 @@ impl Rhythm {
             Some(_) if self.provisional && single && regular => gap.max(previous),
             // One late renewal is an incident; only a second like it is a slower rhythm.
             Some(_) if late && !regular => return (1, Some(gap)),
+            Some(period) if late => {
+                if self.before_stalls == 0 {
+                    self.before_stalls = self.period;
+                }
+                period.max(gap)
+            }
+            Some(_) if regular && alike(gap, self.before_stalls.into()) => {
+                gap.max(std::mem::take(&mut self.before_stalls).into())
+            }
             // Jitter raises the period at once and wears off slowly, so it cannot creep upwards.
             Some(period) if gap < period && alike(gap, period) => period - (period - gap) / 2,
             Some(period) => period.max(gap),

@@ -196,6 +196,29 @@ fn a_rhythm_that_slows_for_good_is_learned_again() {
 }
 
 #[test]
+fn two_stalls_in_a_row_do_not_hide_a_later_one() {
+    let key = Key::new(30_000, &[10_000, 10_000, 28_000, 29_600, 10_000, 10_000]);
+    let seen = key.watch(100, &prior(&REDISSON));
+    assert_eq!((seen.stalls.len(), seen.recoveries), (3, 2));
+    assert!(seen.stalls[2] <= key.last_write() + 13_000);
+}
+
+#[test]
+fn a_declared_watchdog_keeps_its_period_however_often_it_is_late() {
+    let prior = Prior {
+        declared: &[Declared {
+            lease: 30_000,
+            renewed: true,
+        }],
+        ..prior(&REDISSON)
+    };
+    let key = Key::new(30_000, &[28_000, 29_600, 28_000]);
+    let seen = key.watch(100, &prior);
+    assert_eq!((seen.stalls.len(), seen.recoveries), (4, 3));
+    assert!(seen.stalls[3] <= key.last_write() + 13_000);
+}
+
+#[test]
 fn renewal_in_the_last_half_second_leaves_only_the_expiry_to_report() {
     let seen = Key::new(5000, &[4500; 4]).watch(100, &prior(&Habits::UNKNOWN));
     assert_eq!(
