@@ -218,8 +218,11 @@ impl Stage<'_> {
     fn wind_down(&self, seats: &[Seat]) {
         let tell_all = |order: &str, answer: &str| {
             seats.iter().for_each(|seat| seat.process.send_line(order));
-            let silent =
-                |seat: &&Seat| seat.process.try_expect_line(answer, 2 * PATIENCE).is_none();
+            let start = Instant::now();
+            let silent = |seat: &&Seat| {
+                let left = (2 * PATIENCE).saturating_sub(start.elapsed());
+                seat.process.try_expect_line(answer, left).is_none()
+            };
             let stuck: Vec<_> = seats.iter().filter(silent).collect();
             for seat in &stuck {
                 eprint!("{}", seat.process.stderr());
