@@ -13,6 +13,9 @@ use crate::schedule::Fault;
 /// Microseconds on the machine's monotonic clock.
 pub type Time = u64;
 
+/// Pauses above this are recorded: a few of them make a renewal overdue.
+pub const NOTABLE_PAUSE: u64 = 100_000;
+
 pub fn now() -> Time {
     micros(testkit::monotonic_time())
 }
@@ -127,6 +130,11 @@ pub enum Event {
     /// The machine did not run the worker, whether by a fault or under load.
     Paused {
         worker: WorkerId,
+        from: Time,
+        until: Time,
+    },
+    /// A server took this long to answer a `PING`.
+    SlowServer {
         from: Time,
         until: Time,
     },

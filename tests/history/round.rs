@@ -8,10 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use testkit::{Agent, PATIENCE, Process, Proxy};
+use testkit::{Agent, PATIENCE, Process, Proxy, Server};
 
 use crate::deployment::{Deployment, Topology};
-use crate::event::{Event, Injection, Journal, Stall, WorkerId, micros, now};
+use crate::event::{Event, Injection, Journal, NOTABLE_PAUSE, Stall, WorkerId, micros, now};
 use crate::schedule::{self, Fault, Step};
 use crate::worker::{Sabotage, Settings};
 use crate::{LOCKDOG, this_program};
@@ -102,6 +102,9 @@ impl Stage<'_> {
         std::thread::scope(|scope| {
             let _ends_the_others = SetOnDrop(&over);
             scope.spawn(|| self.follow_agent(&agent, &over));
+            for server in self.deployment.servers() {
+                scope.spawn(|| self.follow_server(server, &over));
+            }
             if self.round.sabotage.is_some() {
                 return sleep(self.round.time);
             }
@@ -212,6 +215,19 @@ impl Stage<'_> {
                         .record(Event::Stalled(Stall { key, client, at }));
                 }
             }
+        }
+    }
+
+    /// Records when a running server is slow to answer, which on a busy machine delays renewals.
+    fn follow_server(&self, server: &Server, over: &AtomicBool) {
+        while !over.load(Relaxed) {
+            let from = now();
+            let answered = server.try_call::<()>("PING").is_ok();
+            let until = now();
+            if answered && until - from > NOTABLE_PAUSE {
+                self.journal.record(Event::SlowServer { from, until });
+            }
+            sleep(Duration::from_millis(100));
         }
     }
 

@@ -114,6 +114,7 @@ pub fn run() -> Vec<bool> {
                 client: None,
                 at,
             });
+            history.slow_servers.clear();
             history.pauses.clear();
         },
     );

@@ -44,6 +44,8 @@ pub(super) fn check(history: &History, verdict: &mut Verdict) {
             let injected = history.is_disturbed(Some(paused), from, until) && until - from > PERIOD;
             (Some(paused) == worker || !injected) && from <= stall.at && stall.at <= until + PERIOD
         });
+        let slow = |&(from, until): &(u64, u64)| (from..=until + PERIOD).contains(&stall.at);
+        let overloaded = overloaded || history.slow_servers.iter().any(slow);
         if history.is_disturbed(worker, stall.at, stall.at) {
             verdict.tally.add("stalls reported", "under a fault", 1);
         } else if overloaded {

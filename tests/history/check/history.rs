@@ -68,6 +68,7 @@ pub struct History {
     pub holds: Vec<Hold>,
     pub faults: Vec<Injection>,
     pub pauses: Vec<(WorkerId, Time, Time)>,
+    pub slow_servers: Vec<(Time, Time)>,
     pub stalls: Vec<Stall>,
     pub workers_by_client: HashMap<String, WorkerId>,
     /// Of the workers that lived to the end.
@@ -126,6 +127,7 @@ impl History {
                 Event::Finished { worker, accounts } => {
                     _ = history.accounts.insert(worker, accounts)
                 }
+                Event::SlowServer { from, until } => history.slow_servers.push((from, until)),
                 Event::Injected(injection) => history.faults.push(injection),
                 Event::Stalled(stall) => history.stalls.push(stall),
                 Event::Stuck { worker } => history.stuck.push(worker),

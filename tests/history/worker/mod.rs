@@ -20,7 +20,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::event::{Accounts, Event, Journal, Kind, WorkerId, micros, now};
+use crate::event::{Accounts, Event, Journal, Kind, NOTABLE_PAUSE, WorkerId, micros, now};
 use crate::{LEASE, heap};
 use names::{KINDS, Pace};
 
@@ -307,7 +307,7 @@ fn watch_for_pauses(worker: WorkerId, journal: Arc<Journal>) {
         loop {
             std::thread::sleep(Duration::from_millis(20));
             let until = now();
-            if until - from > 100_000 {
+            if until - from > NOTABLE_PAUSE {
                 journal.record(Event::Paused {
                     worker,
                     from,
