@@ -61,3 +61,21 @@ async fn redissons_deadlines_keep_their_arithmetic() {
     lock.try_lock().await.unwrap().unlock().await.unwrap();
     assert_eq!(lock_keys(server.keys("*")), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_lockdog_waiter_that_no_record_shows_alive_blocks_nobody() {
+    let server = Server::start();
+    let client = connect(server.url()).await;
+    let dead = format!("{}:999", client.id());
+    server.run(("RPUSH", QUEUE, &dead));
+    server.run(("ZADD", DEADLINES, 1e15, &dead));
+    client
+        .fair_mutex(NAME)
+        .try_lock()
+        .await
+        .unwrap()
+        .unlock()
+        .await
+        .unwrap();
+    assert_eq!(lock_keys(server.keys("*")), [""; 0]);
+}

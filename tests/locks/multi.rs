@@ -64,3 +64,25 @@ async fn a_redlock_needs_a_majority_of_different_servers() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_redlock_release_reaches_a_server_that_failed_it_at_first() {
+    let servers = [Server::start(), Server::start(), Server::start()];
+    let proxy = testkit::Proxy::start(&servers[0]);
+    let redlock =
+        Redlock::builder([proxy.url(), servers[1].url(), servers[2].url()]).lease(ms(600_000));
+    let redlock = redlock.connect().await.unwrap();
+    let guard = redlock.mutex(NAME).lock().await.unwrap();
+    let has_key = || servers[0].call::<bool>(("EXISTS", NAME));
+    testkit::eventually("all three grant it", async || has_key()).await;
+
+    proxy.refuse("EVALSHA", "BUSY Redis is busy running a script");
+    let calls = proxy.count("EVALSHA");
+    soon(guard.unlock()).await.unwrap();
+    testkit::eventually("it tries again", async || {
+        proxy.count("EVALSHA") > calls + 2
+    })
+    .await;
+    proxy.heal();
+    testkit::eventually("the key goes", async || !has_key()).await;
+}

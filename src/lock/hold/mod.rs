@@ -202,7 +202,9 @@ impl Hold {
         match verb {
             Verb::Acquire => self.acquire_answered(&mut state, part, current, answer),
             Verb::Renew | Verb::Verify if current => self.renewal_answered(&mut state, answer),
-            Verb::Release | Verb::Park if current => self.release_answered(&mut state, answer),
+            Verb::Release | Verb::Park if current => {
+                self.release_answered(&mut state, part, answer)
+            }
             _ => return,
         }
         if !matches!(verb, Verb::Renew | Verb::Verify) {

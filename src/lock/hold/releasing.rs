@@ -27,22 +27,31 @@ pub(super) struct Release {
     was_held: bool,
     /// Whether it was asked for more than once, so that finding nothing proves nothing.
     repeated: bool,
-    /// Whether an acquire was answered after the release had begun.
-    overtaken: bool,
+    /// Whether something may be left even if the round succeeds.
+    doubted: bool,
+    /// Whether it was through once, so that no caller need wait for what follows.
+    reopened: bool,
     started: bool,
     done: bool,
 }
 
 impl Release {
-    /// An acquire may have landed after the release.
+    /// A key may have outlasted the release, or an acquire may have landed after it.
     pub fn doubt(&mut self) {
-        self.overtaken = true;
+        self.doubted = true;
+    }
+
+    /// Counts a failure, and says when to try again.
+    fn retry_at(&mut self, lease: Duration, now: Tick) -> Tick {
+        self.failures = self.failures.saturating_add(1);
+        now + backoff(self.failures.into(), (lease / 10).min(LONGEST_BACKOFF))
     }
 
     /// Starts over. A release that was through stays a success, whatever becomes of this one.
     pub fn reopen(&mut self) {
+        self.reopened |= self.done;
         self.was_held &= !self.done;
-        (self.done, self.overtaken) = (false, false);
+        (self.done, self.doubted) = (false, false);
     }
 }
 
@@ -81,6 +90,9 @@ impl Hold {
             let Phase::Releasing(release) = &state.phase else {
                 return Some(Ok(()));
             };
+            if release.reopened {
+                return Some(release.loss.map_or(Ok(()), |reason| Err(self.lost(reason))));
+            }
             // Each failed attempt comes through here, so this needs no timer.
             let out_of_patience = release.error.as_deref().is_some_and(|error| {
                 let waited = Tick::now() - release.began;
@@ -100,7 +112,11 @@ impl Hold {
     /// Ends when the release is through, or has failed once.
     pub async fn release_attempted(&self) {
         self.until(|state| match &state.phase {
-            Phase::Releasing(release) if !release.done && release.error.is_none() => None,
+            Phase::Releasing(release)
+                if !(release.done || release.reopened) && release.error.is_none() =>
+            {
+                None
+            }
             _ => Some(()),
         })
         .await;
@@ -156,7 +172,8 @@ impl Hold {
             failures: 0,
             was_held,
             repeated: false,
-            overtaken: false,
+            doubted: false,
+            reopened: false,
             started: false,
             done: !state.dirty,
         });
@@ -174,13 +191,17 @@ impl Hold {
         let Phase::Releasing(release @ Release { done: true, .. }) = &mut state.phase else {
             return;
         };
-        if release.overtaken && release.started && !state.round.is_complete() {
+        if release.doubted && release.started && !state.round.is_complete() {
             return;
         }
         // If every part had something to remove, the late acquire came first after all.
-        if release.overtaken && !state.round.is_unanimous() {
+        let now = release.doubted.then(Tick::now);
+        if let Some(now) = now
+            .filter(|&now| !state.round.is_unanimous() && now - release.began < self.terms.lease())
+        {
             release.reopen();
-            self.set_timer(state, Tick::default());
+            let retry = release.retry_at(self.terms.lease(), now);
+            self.set_timer(state, retry);
         } else if state.outstanding == 0 {
             self.shared
                 .registry
@@ -196,18 +217,22 @@ impl Hold {
             return None;
         }
         release.repeated = std::mem::replace(&mut release.started, true);
-        release.overtaken = false;
+        release.doubted = false;
         Some(match millis(release.keep_until - now) {
             0 => self.begin(state, Verb::Release, 0),
             rest => self.begin(state, Verb::Park, rest),
         })
     }
 
-    pub(super) fn release_answered(&self, state: &mut State, answer: &Answer) {
+    pub(super) fn release_answered(&self, state: &mut State, part: u16, answer: &Answer) {
         let Phase::Releasing(release) = &mut state.phase else {
             return;
         };
         release.repeated |= answer.repeated;
+        // A Redlock is released once most servers say so, but a key left on another costs margin.
+        if matches!(answer.verdict, Verdict::Failed(_)) && state.tokens[usize::from(part)] != 0 {
+            release.doubt();
+        }
         if let (
             Verdict::Yes {
                 token: listeners @ 1..,
@@ -231,18 +256,14 @@ impl Hold {
             }
             Decision::Failed(cause) => {
                 let now = Tick::now();
-                release.failures = release.failures.saturating_add(1);
+                retry = release.retry_at(self.terms.lease(), now);
                 if release.was_held && release.loss.is_none() && release.failures == 1 {
                     self.meter.release_failed();
                 }
                 // What refused an attempt will refuse its undoing too.
                 let hopeless = !release.was_held && !matches!(cause, Error::Unreachable(_));
                 release.done = hopeless || now - release.began >= self.terms.lease();
-                retry = now
-                    + backoff(
-                        release.failures.into(),
-                        (self.terms.lease() / 10).min(LONGEST_BACKOFF),
-                    );
+
                 if release.was_held {
                     let next = if release.done {
                         "the lease has run out"

@@ -1,10 +1,9 @@
 -- `presence` is how long the caller counts as alive, or 0 if it will not wait.
 local function stay_or_join(owner, ttl)
   local alive_until = clock() + presence
-  local before = call('ZSCORE', alive, owner)
-  if before and call('ZSCORE', deadlines, owner) then
+  if call('ZSCORE', deadlines, owner) then
     -- The deadline keeps its distance, so Redisson never finds a live waiter overdue.
-    call('ZINCRBY', deadlines, alive_until - before, owner)
+    call('ZINCRBY', deadlines, alive_until - (call('ZSCORE', alive, owner) or clock()), owner)
   else
     local last = call('LINDEX', queue, -1)
     local deadline = alive_until + math.max(ttl, 0) + WAIT_TIME

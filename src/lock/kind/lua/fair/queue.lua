@@ -21,8 +21,9 @@ local function clock()
   return now_ms
 end
 
+-- Only a lockdog client has a UUID of version 8.
 local function is_redisson(waiter)
-  return not call('ZSCORE', alive, waiter)
+  return waiter:sub(15, 15) ~= '8'
 end
 
 local function leave(waiter)
@@ -46,18 +47,24 @@ local function drop_lapsed()
   end
   while true do
     local head = call('LINDEX', queue, 0)
-    if not head or not is_redisson(head) then return head end
-    if tonumber(call('ZSCORE', deadlines, head) or 0) > clock() then return head end
-    call('LPOP', queue)
-    call('ZREM', deadlines, head)
+    if not head then return end
+    if is_redisson(head) then
+      if tonumber(call('ZSCORE', deadlines, head) or 0) > clock() then return head end
+      call('LPOP', queue)
+      call('ZREM', deadlines, head)
+    else
+      -- The set of live waiters may have expired with it.
+      if call('ZSCORE', alive, head) then return head end
+      leave(head)
+    end
   end
 end
 
 -- The keys go with the last live lockdog waiter, unless a Redisson waiter needs them.
 local function set_expiry()
   local last = call('ZRANGE', alive, -1, -1, 'WITHSCORES')[2]
-  if last then call('PEXPIREAT', alive, last) end
   local ours = last and call('ZCARD', alive) >= call('LLEN', queue)
+  if last then call('PEXPIREAT', alive, last) end
   for _, helper in ipairs({queue, deadlines}) do
     if ours then call('PEXPIREAT', helper, last) else call('PERSIST', helper) end
   end
