@@ -191,7 +191,7 @@ impl Hold {
         let Phase::Releasing(release @ Release { done: true, .. }) = &mut state.phase else {
             return;
         };
-        if release.doubted && release.started && !state.round.is_complete() {
+        if release.started && !state.round.is_complete() {
             return;
         }
         // If every part had something to remove, the late acquire came first after all.
