@@ -3,7 +3,9 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use smallvec::smallvec;
 
-use super::{Held, Hold, Keys, Lease, Phase, Round, State, Trace, round::Decision};
+use super::{
+    Held, Hold, Keys, Lease, Phase, Round, State, Trace, releasing::Doubt, round::Decision,
+};
 use crate::lock::{
     Error, Loss, Result,
     clock::Tick,
@@ -184,7 +186,15 @@ impl Hold {
         }
         if let Phase::Releasing(release) = &mut state.phase {
             if may_have_written {
-                release.doubt();
+                // A Redlock's slowest server nearly always answers this late, and gets one attempt.
+                let once = self.kind == Kind::Redlock
+                    && !answer.repeated
+                    && matches!(answer.verdict, Verdict::Yes { .. });
+                release.doubt(if once {
+                    Doubt::UnlessAllRemoved
+                } else {
+                    Doubt::Certain
+                });
             }
             self.forget_if_done(state);
         }

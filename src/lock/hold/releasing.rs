@@ -27,18 +27,26 @@ pub(super) struct Release {
     was_held: bool,
     /// Whether it was asked for more than once, so that finding nothing proves nothing.
     repeated: bool,
-    /// Whether something may be left even if the round succeeds.
-    doubted: bool,
+    doubt: Doubt,
     /// Whether it was through once, so that no caller need wait for what follows.
     reopened: bool,
     started: bool,
     done: bool,
 }
 
+/// Whether something may be left in Redis even if the round succeeds.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+pub(super) enum Doubt {
+    None,
+    /// Each part was granted at most once, so nothing is left if each had something to remove.
+    UnlessAllRemoved,
+    Certain,
+}
+
 impl Release {
     /// A key may have outlasted the release, or an acquire may have landed after it.
-    pub fn doubt(&mut self) {
-        self.doubted = true;
+    pub fn doubt(&mut self, doubt: Doubt) {
+        self.doubt = self.doubt.max(doubt);
     }
 
     /// Counts a failure, and says when to try again.
@@ -51,7 +59,7 @@ impl Release {
     pub fn reopen(&mut self) {
         self.reopened |= self.done;
         self.was_held &= !self.done;
-        (self.done, self.doubted) = (false, false);
+        (self.done, self.doubt) = (false, Doubt::None);
     }
 }
 
@@ -172,7 +180,7 @@ impl Hold {
             failures: 0,
             was_held,
             repeated: false,
-            doubted: false,
+            doubt: Doubt::None,
             reopened: false,
             started: false,
             done: !state.dirty,
@@ -194,10 +202,14 @@ impl Hold {
         if release.started && !state.round.is_complete() {
             return;
         }
-        // If every part had something to remove, the late acquire came first after all.
-        let now = release.doubted.then(Tick::now);
-        if let Some(now) = now
-            .filter(|&now| !state.round.is_unanimous() && now - release.began < self.terms.lease())
+        let doubted = match release.doubt {
+            Doubt::None => false,
+            Doubt::UnlessAllRemoved => !state.round.is_unanimous(),
+            Doubt::Certain => true,
+        };
+        if let Some(now) = doubted
+            .then(Tick::now)
+            .filter(|&now| now - release.began < self.terms.lease())
         {
             release.reopen();
             let retry = release.retry_at(self.terms.lease(), now);
@@ -217,7 +229,7 @@ impl Hold {
             return None;
         }
         release.repeated = std::mem::replace(&mut release.started, true);
-        release.doubted = false;
+        release.doubt = Doubt::None;
         Some(match millis(release.keep_until - now) {
             0 => self.begin(state, Verb::Release, 0),
             rest => self.begin(state, Verb::Park, rest),
@@ -231,7 +243,7 @@ impl Hold {
         release.repeated |= answer.repeated;
         // A Redlock is released once most servers say so, but a key left on another costs margin.
         if matches!(answer.verdict, Verdict::Failed(_)) && state.tokens[usize::from(part)] != 0 {
-            release.doubt();
+            release.doubt(Doubt::Certain);
         }
         if let (
             Verdict::Yes {

@@ -46,6 +46,24 @@ fn a_cancelled_acquire_is_undone_and_never_renewed() {
 }
 
 #[test]
+fn a_cancelled_acquire_that_is_sent_again_after_its_release_is_undone_again() {
+    for_kinds(ONE_SERVER_KINDS, async |kind| {
+        let stage = Stage::new(kind);
+        warmed_up(&stage).await;
+        // A client that finds out about a replica repeats its acquire, to have it confirmed.
+        let _replica = stage.servers[0].start_replica();
+        let lock = stage.victim_with(NEVER_EXPIRES).await.lock(NAME);
+        stage.proxy.delay_replies(ms(200));
+        tokio::select! {
+            _ = lock.lock() => {}
+            () = eventually("Redis grants it", async || stage.has(NAME)) => {}
+        }
+        eventually("it is repeated", async || stage.proxy.count("WAIT") > 0).await;
+        stage.until_clean().await;
+    });
+}
+
+#[test]
 fn an_acquire_that_is_cancelled_at_any_point_leaves_nothing() {
     for_kinds(EVERY_KIND, async |kind| {
         let stage = Stage::new(kind);
