@@ -205,17 +205,20 @@ impl Flight {
     fn refused(&mut self, mut call: Call, node: &Node, error: Error) {
         let code = error.code().unwrap_or_default();
         let route = &mut call.route;
-        route.tries += 1;
         if code == "CROSSSLOT" && call.ops.len() > 1 {
             self.link.one_slot_a_call.store(true, Relaxed);
         }
         let blames_a_key = matches!(code, "ASK" | "TRYAGAIN") || !error.is_transient();
-        if route.tries > TRIES {
-            return call.fail(&error);
-        } else if code == "NOSCRIPT" {
+        // Each of these happens once at most, and is no reason to give up, so it uses up no try.
+        if code == "NOSCRIPT" && !route.uncached {
             route.uncached = true;
+            return self.pending.push(call);
         } else if blames_a_key && call.ops.len() > 1 {
             return self.pending.extend(call.split());
+        }
+        route.tries += 1;
+        if route.tries > TRIES {
+            return call.fail(&error);
         } else if let Some(target) = self.link.store.redirect(node.address(), &error) {
             (route.redirect, route.asking) = (Some(target), code == "ASK");
         } else if matches!(code, "TRYAGAIN" | "READONLY") {

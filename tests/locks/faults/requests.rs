@@ -167,6 +167,22 @@ async fn contention_an_outage_bad_credentials_and_a_late_release_are_told_apart(
     ));
 }
 
+/// A call is tried only so often, and a migrating slot can use up all the tries but the last.
+#[tokio::test]
+async fn a_missing_script_is_no_error_however_many_refusals_come_before_it() {
+    let stage = Stage::new(Kind::Mutex);
+    let lock = stage.victim().await.lock(NAME);
+    for refusals in 0..10 {
+        stage.run(("SCRIPT", "FLUSH"));
+        let mut left = 0..refusals;
+        stage.proxy.refuse_if(move |words| {
+            let refused = words[0] == "EVALSHA" && left.next().is_some();
+            refused.then(|| "TRYAGAIN Multiple keys request during rehashing of slot".into())
+        });
+        lock.lock().await.unwrap().unlock().await.unwrap();
+    }
+}
+
 #[test]
 fn a_flushed_script_cache_goes_unnoticed() {
     for_kinds(EVERY_KIND, async |kind| {
