@@ -67,9 +67,10 @@ test("the agent accepts the chart's fullest arguments, and only the Secret has t
   const [{ args, volumeMounts, readinessProbe }] = pod.containers;
   assert.deepEqual(volumeMounts.map(({ name }) => name), pod.volumes.map(({ name }) => name));
   assert.deepEqual(readinessProbe.httpGet, { path: "/-/ready", port: "http", scheme: "HTTPS" });
+  const contents = { ...rest["ConfigMap/lockdog"].data, "web.yml": "http_server_config: {}" };
   const standIn = (path, mount, name) => {
     assert.ok(volumeMounts.some(({ mountPath }) => mountPath === mount), `nothing is mounted for ${path}`);
-    writeFileSync(join(directory, name), rest["ConfigMap/lockdog"].data[name] ?? "");
+    writeFileSync(join(directory, name), contents[name] ?? "");
     return join(directory, name);
   };
   const checked = run(LOCKDOG, ...args.map((arg) => arg.replace(/(\/etc\/.*)\/(.*)/, standIn)), "--check");
