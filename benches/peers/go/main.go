@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -25,7 +26,10 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 )
 
-const lease = 30 * time.Second
+const (
+	lease   = 30 * time.Second
+	hotName = "lock:bench:hot"
+)
 
 // A library waits for a lock and returns the function that releases it.
 type library struct {
@@ -65,6 +69,9 @@ func connect(name string, urls []string) library {
 			TryNextAfter: time.Second,
 		}))
 		return library{close: locker.Close, lock: func(name string) func() {
+			if name == hotName {
+				return waitInTurns(locker, name)
+			}
 			_, unlock, err := locker.WithContext(context.Background(), name)
 			check(err)
 			return unlock
@@ -101,6 +108,23 @@ func connect(name string, urls []string) library {
 	}
 }
 
+// waitInTurns starts its wait anew every 100 ms. On a hot lock all of rueidislock's waiters can
+// miss a release, and they have no timer of their own.
+func waitInTurns(locker rueidislock.Locker, name string) func() {
+	for {
+		waiting, giveUp := context.WithCancel(context.Background())
+		timer := time.AfterFunc(100*time.Millisecond, giveUp)
+		_, unlock, err := locker.WithContext(waiting, name)
+		timer.Stop()
+		if err == nil {
+			return unlock
+		}
+		if !errors.Is(err, context.Canceled) {
+			log.Fatal(err)
+		}
+	}
+}
+
 func cycle(current library, names string, tasks int, duration time.Duration) string {
 	var latencies [1500]atomic.Int64
 	var running sync.WaitGroup
@@ -109,7 +133,7 @@ func cycle(current library, names string, tasks int, duration time.Duration) str
 		stem := "lock:bench:" + strconv.Itoa(task)
 		switch names {
 		case "hot":
-			stem = "lock:bench:hot"
+			stem = hotName
 		case "long":
 			stem = "lock:bench:" + strings.Repeat("z", 1000) + ":" + strconv.Itoa(task)
 		}
