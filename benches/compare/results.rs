@@ -81,12 +81,26 @@ impl Row {
     }
 
     pub fn record(&mut self, measure: Measure, value: f64) {
-        let samples = self.measures.entry(measure).or_default();
-        samples.rounds.push(value);
-        let mut sorted = samples.rounds.clone();
+        self.measures.entry(measure).or_default().add(value);
+    }
+}
+
+impl Samples {
+    fn add(&mut self, value: f64) {
+        self.rounds.push(value);
+        let mut sorted = self.rounds.clone();
         sorted.sort_by(f64::total_cmp);
         let last = sorted.len() - 1;
-        (samples.min, samples.max) = (sorted[0], sorted[last]);
-        samples.median = (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0;
+        (self.min, self.max) = (sorted[0], sorted[last]);
+        self.median = (sorted[last / 2] + sorted[last.div_ceil(2)]) / 2.0;
+    }
+
+    /// The median of the ratios within each round, in which the machine's drift cancels out.
+    pub fn ratio_to(&self, other: &Self) -> f64 {
+        let mut ratios = Self::default();
+        for (own, other) in self.rounds.iter().zip(&other.rounds) {
+            ratios.add(own / other);
+        }
+        ratios.median
     }
 }

@@ -181,7 +181,8 @@ fn figure(value: f64) -> String {
     if value == 0.0 {
         return "0".into();
     }
-    let magnitude = value.abs().log10().floor() as i32;
+    // 9.996 is 10.0, not 10.00.
+    let magnitude = (value.abs() / 0.9995).log10().floor() as i32;
     if magnitude < 2 {
         return format!("{value:.*}", (2 - magnitude).min(3) as usize);
     }

@@ -12,12 +12,11 @@ use Goal::{AtLeast, AtMost};
 
 /// One row for each target whose scenario was run.
 pub fn rows(report: &Report) -> Vec<Vec<String>> {
-    let of = |scenario, contender: Contender, measure: Measure| {
-        Some(report.samples(scenario, contender, measure)?.median)
+    let own = |scenario, measure: Measure| Some(report.samples(scenario, Lockdog, measure)?.median);
+    let against = |scenario, peer: Contender, measure| {
+        let of = |contender| report.samples(scenario, contender, measure);
+        Some(of(Lockdog)?.ratio_to(of(peer)?))
     };
-    let own = |scenario, measure| of(scenario, Lockdog, measure);
-    let against =
-        |scenario, peer, measure| Some(own(scenario, measure)? / of(scenario, peer, measure)?);
     let growth = |large, small, measure| Some(own(large, measure)? / own(small, measure)?);
     let fastest_peer = [Rslock, Redsync, Rueidislock]
         .map(|peer| against("pairs-256", peer, PairsPerSecond))

@@ -33,10 +33,23 @@ const WIDE: Load = Load {
     processes: 1,
     tasks: 256,
     contenders: &[Lockdog, Redisson],
-    rounds: 3,
-    round_millis: 500,
+    rounds: 5,
+    round_millis: 400,
     jvm_warm_up_millis: 4000,
 };
+
+impl Load {
+    /// The same with one task, on a JVM that has just run it with many.
+    fn alone(self) -> Self {
+        Self {
+            tasks: 1,
+            rounds: 11,
+            round_millis: 150,
+            jvm_warm_up_millis: 1000,
+            ..self
+        }
+    }
+}
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut scenarios = Vec::new();
@@ -49,12 +62,16 @@ pub fn scenarios() -> Vec<Scenario> {
         });
     };
 
-    for (tasks, title) in [(256, "256 tasks"), (16, "16 tasks"), (1, "1 task")] {
+    for (tasks, title, rounds, round_millis) in [
+        (256, "256 tasks", 15, 500),
+        (16, "16 tasks", 9, 300),
+        (1, "1 task", 41, 150),
+    ] {
         let load = Load {
             tasks,
             contenders: &[Lockdog, Redisson, Rslock, Redsync, Rueidislock, Bare],
-            rounds: if tasks == 16 { 3 } else { 7 },
-            round_millis: 700,
+            rounds,
+            round_millis,
             ..WIDE
         };
         add(&format!("pairs-{tasks}"), "Lock and unlock", title, load);
@@ -62,8 +79,8 @@ pub fn scenarios() -> Vec<Scenario> {
     // Many short rounds, since the difference is smaller than the drift between long ones.
     let load = Load {
         contenders: &[Lockdog, NoMetrics],
-        rounds: 41,
-        round_millis: 200,
+        rounds: 101,
+        round_millis: 150,
         ..WIDE
     };
     add("metrics", "Lock and unlock", "Cost of metrics", load);
@@ -73,7 +90,6 @@ pub fn scenarios() -> Vec<Scenario> {
         processes: 4,
         tasks: 16,
         contenders: &[Lockdog, Redisson, Rslock, Redsync, Rueidislock],
-        rounds: 3,
         round_millis: 1500,
         jvm_warm_up_millis: 12_000,
         ..WIDE
@@ -101,9 +117,8 @@ pub fn scenarios() -> Vec<Scenario> {
         }
         let (name, section) = (format!("{kind}-256"), "Lock kinds");
         add(&name, section, &format!("{title}, 256 tasks"), load);
-        (load.tasks, load.round_millis, load.jvm_warm_up_millis) = (1, 300, 500);
         let name = format!("{kind}-1");
-        add(&name, section, &format!("{title}, 1 task"), load);
+        add(&name, section, &format!("{title}, 1 task"), load.alone());
     }
 
     let section = "Topologies and names";
@@ -112,12 +127,11 @@ pub fn scenarios() -> Vec<Scenario> {
         ("replica", "With a replica"),
         ("tls", "TLS"),
     ] {
-        let mut load = Load { topology, ..WIDE };
+        let load = Load { topology, ..WIDE };
         let name = format!("{topology}-256");
         add(&name, section, &format!("{title}, 256 tasks"), load);
-        (load.tasks, load.round_millis, load.jvm_warm_up_millis) = (1, 300, 1000);
         let name = format!("{topology}-1");
-        add(&name, section, &format!("{title}, 1 task"), load);
+        add(&name, section, &format!("{title}, 1 task"), load.alone());
     }
     for (names, title) in [
         ("long", "Names of 1,000 bytes, 256 tasks"),
