@@ -17,7 +17,7 @@ use crate::agent::Agent;
 
 const REFRESH: Duration = Duration::from_millis(500);
 /// Until the first sweep is in, so that the first picture comes at once.
-const FIRST_REFRESH: Duration = Duration::from_millis(50);
+const FIRST_REFRESH: Duration = Duration::from_millis(10);
 
 /// The options of `lockdog top`.
 #[derive(clap::Args)]
