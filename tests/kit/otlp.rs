@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::AsDouble;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
-use testkit::{Collector, Process, Server, attribute, free_port, wait_for};
+use testkit::{Certificates, Collector, Process, Server, attribute, free_port, wait_for};
 
 use crate::lockdog;
 
@@ -157,6 +157,51 @@ fn the_agent_exports_metrics_over_http() {
 #[test]
 fn the_agent_exports_metrics_over_grpc() {
     the_agent_exports_metrics_over("grpc");
+}
+
+#[test]
+fn spans_go_over_mutual_tls_and_never_to_a_collector_of_an_unknown_authority() {
+    let (ours, theirs) = (Certificates::generate(), Certificates::generate());
+    let server = Server::start();
+    for (protocol, ca) in [
+        ("http/protobuf", &ours.ca),
+        ("grpc", &ours.ca),
+        ("grpc", &theirs.ca),
+    ] {
+        let collector = Collector::start_tls(&ours);
+        let mut command = lockdog(&["run", "--redis", &server.url(), "lock:1", "--", "true"]);
+        command
+            .env(ENDPOINT, collector.url())
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", ca)
+            .env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &ours.client_cert)
+            .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", &ours.client_key);
+        let run = Process::spawn(&mut command);
+        assert!(run.wait().success());
+        let (trusted, log) = (*ca == ours.ca, run.stderr());
+        assert_eq!(!collector.received().spans.is_empty(), trusted, "{log}");
+        assert_eq!(log.contains("invalid peer certificate"), !trusted, "{log}");
+    }
+}
+
+#[test]
+fn an_export_that_is_refused_twice_arrives_once() {
+    let (server, collector) = (Server::start(), Collector::start());
+    collector.refuse(2);
+    let run = run_with(
+        &server,
+        &[
+            (ENDPOINT, collector.url()),
+            ("OTEL_BSP_SCHEDULE_DELAY", "10"),
+        ],
+    );
+    let received = collector.received();
+    let waits = received
+        .spans
+        .iter()
+        .filter(|span| span.name == "lockdog.wait");
+    assert_eq!((received.refusals, waits.count()), (0, 1));
+    assert_eq!(run.stderr(), "");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::service::service_fn;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -16,7 +16,9 @@ use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
+use tokio_rustls::TlsAcceptor;
 
+use crate::Certificates;
 use crate::process::lock;
 
 /// A collector on a loopback port.
@@ -37,16 +39,28 @@ pub struct Received {
     pub spans: Vec<Span>,
     /// Every metric, once an export.
     pub metrics: Vec<Metric>,
+    /// How many requests are yet to be refused.
+    pub refusals: usize,
 }
 
 impl Collector {
     /// Starts it on a runtime of its own, so the test must not be async.
     pub fn start() -> Self {
+        Self::listen(None)
+    }
+
+    /// As [`Self::start`], behind TLS that requires a client certificate.
+    pub fn start_tls(certificates: &Certificates) -> Self {
+        Self::listen(Some(certificates.acceptor()))
+    }
+
+    fn listen(tls: Option<TlsAcceptor>) -> Self {
         let runtime = tokio::runtime::Runtime::new().expect("a runtime");
         let listener = runtime
             .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
             .expect("a free port");
-        let url = format!("http://{}", listener.local_addr().expect("it is bound"));
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr().expect("it is bound"));
         let received = Arc::<Mutex<Received>>::default();
         let inbox = Arc::clone(&received);
         runtime.spawn(async move {
@@ -54,7 +68,12 @@ impl Collector {
                 let inbox = Arc::clone(&inbox);
                 let service = service_fn(move |request| receive(request, Arc::clone(&inbox)));
                 let server = auto::Builder::new(TokioExecutor::new());
+                let tls = tls.clone();
                 tokio::spawn(async move {
+                    let Some(tls) = tls else {
+                        return server.serve_connection(TokioIo::new(socket), service).await;
+                    };
+                    let socket = tls.accept(socket).await?;
                     server.serve_connection(TokioIo::new(socket), service).await
                 });
             }
@@ -69,6 +88,11 @@ impl Collector {
     /// The value for `OTEL_EXPORTER_OTLP_ENDPOINT`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Answers the next requests with status 503, and keeps nothing of them.
+    pub fn refuse(&self, requests: usize) {
+        lock(&self.received).refusals = requests;
     }
 
     /// What has come so far.
@@ -106,7 +130,9 @@ async fn receive(
     }
 
     let mut inbox = lock(&inbox);
+    let refused = inbox.refusals > 0;
     match (grpc, head.uri.path()) {
+        _ if refused => inbox.refusals -= 1,
         (false, "/v1/traces")
         | (true, "/opentelemetry.proto.collector.trace.v1.TraceService/Export") => {
             for batch in ExportTraceServiceRequest::decode(body)
@@ -148,5 +174,8 @@ async fn receive(
     let trailers = std::future::ready(grpc.then_some(Ok(success)));
     let mut response = Response::new(Full::new(Bytes::from(empty_reply)).with_trailers(trailers));
     response.headers_mut().insert(CONTENT_TYPE, content_type);
+    if refused {
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
     Ok(response)
 }

@@ -1,9 +1,15 @@
 //! A private certificate authority.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::rustls::{
+    RootCertStore, ServerConfig, crypto::ring, server::WebPkiClientVerifier,
+};
 
 /// PEM files of a fresh CA, and of a server and a client certificate that it signed for
 /// `localhost` and `127.0.0.1`.
@@ -54,6 +60,24 @@ impl Certificates {
             client_key,
             _directory: directory,
         }
+    }
+
+    /// The server's side of TLS, which admits only clients of this CA.
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        let certificate = |path| CertificateDer::from_pem_file(path).expect("a certificate");
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate(&self.ca)).expect("a CA certificate");
+        #[allow(deprecated, reason = "ring is the provider that lockdog builds with")]
+        let provider = Arc::new(ring::default_provider());
+        let clients =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+        let key = PrivateKeyDer::from_pem_file(&self.server_key).expect("a key");
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("ring has them")
+            .with_client_cert_verifier(clients.expect("one root"))
+            .with_single_cert(vec![certificate(&self.server_cert)], key);
+        Arc::new(config.expect("the key fits")).into()
     }
 }
 
