@@ -120,8 +120,13 @@ impl ConfigFile {
                 .filter(|&byte| byte == b'\n')
                 .count()
                 + 1;
+            // Text pasted from a web page brings these along, and nobody can see them.
+            let hint = match text.lines().nth(line - 1) {
+                Some(line) if line.contains('\u{a0}') => " (the line has a non-breaking space)",
+                _ => "",
+            };
             Usage(format!(
-                "{}, line {line}: {}",
+                "{}, line {line}: {}{hint}",
                 path.display(),
                 cause.trim().replace('\n', "; ")
             ))

@@ -38,6 +38,7 @@ fn a_wrong_setting_is_an_error_with_its_line() {
             "unknown field `scan_intervall`",
         ),
         ("scan_interval = 30", 1, "needs a unit"),
+        ("\nscan_interval\u{a0}= '1s'", 2, "non-breaking space"),
         ("\r\n\r\nload_budget = 0.05", 3, "percentage"),
         ("acknowledge = ['evictions']", 1, "not one of"),
         ("[log]\nformat = 'xml'", 2, "xml"),
