@@ -8,7 +8,8 @@ use std::{
 
 use redis::{
     AsyncConnectionConfig, ClientTlsConfig, Cmd, ConnectionAddr, IntoConnectionInfo, Pipeline,
-    ProtocolVersion, PushInfo, RedisConnectionInfo, RedisResult, TlsCertificates, Value,
+    ProtocolVersion, PushInfo, RedisConnectionInfo, RedisError, RedisResult, TlsCertificates,
+    Value,
     aio::{AsyncPushSender, MultiplexedConnection},
     io::tcp::TcpSettings,
 };
@@ -29,6 +30,8 @@ pub(super) struct Dialer {
     pub timeout: Duration,
     /// Set when a failure suggests that the topology has changed.
     pub suspect: Arc<AtomicBool>,
+    /// Set once a server has answered on any of its connections.
+    pub answered: AtomicBool,
 }
 
 /// One socket, with a deadline on every call. It never reconnects. Clones share the socket.
@@ -74,7 +77,8 @@ impl Dialer {
             .await;
         let socket = socket.map_err(|error| {
             self.suspect.store(true, Relaxed);
-            Error::from_client(address, &error).without(password.as_deref().unwrap_or_default())
+            self.explain(address, &error)
+                .without(password.as_deref().unwrap_or_default())
         })?;
         let state = Arc::new(State {
             address: address.clone(),
@@ -83,6 +87,25 @@ impl Dialer {
             timed_out: AtomicBool::new(false),
         });
         Ok(Connection { socket, state })
+    }
+
+    fn explain(&self, address: &Address, error: &RedisError) -> Error {
+        let mute =
+            (error.is_timeout() || error.is_connection_dropped()) && !error.is_connection_refusal();
+        match Error::from_client(address, error) {
+            Error::Unreachable(text) if mute => Error::Unreachable(text + self.tls_hint(address)),
+            error => error,
+        }
+    }
+
+    /// When only one side speaks TLS, all that shows is silence or a hang-up.
+    fn tls_hint(&self, address: &Address) -> &'static str {
+        match (address, &self.tls) {
+            _ if self.answered.load(Relaxed) => "",
+            (Address::Unix(_), _) => "",
+            (Address::Tcp(..), None) => " (if that port speaks TLS, use rediss://)",
+            (Address::Tcp(..), Some(_)) => " (does that port speak TLS?)",
+        }
     }
 
     async fn client(
@@ -215,14 +238,18 @@ impl Connection {
         limit: Duration,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T> {
+        let (dialer, address) = (&self.state.dialer, self.address());
         let error = match tokio::time::timeout(limit, request).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => Error::from_client(self.address(), &error),
+            Ok(Ok(value)) => {
+                dialer.answered.store(true, Relaxed);
+                return Ok(value);
+            }
+            Ok(Err(error)) => dialer.explain(address, &error),
             Err(_) => {
                 self.state.timed_out.store(true, Relaxed);
-                let address = self.address();
+                let hint = dialer.tls_hint(address);
                 Error::Unreachable(format!(
-                    "Redis at {address} did not answer within {limit:?}"
+                    "Redis at {address} did not answer within {limit:?}{hint}"
                 ))
             }
         };

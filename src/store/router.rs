@@ -60,6 +60,7 @@ impl Store {
                 tls,
                 timeout,
                 suspect,
+                answered: AtomicBool::new(false),
             })
         };
         let sentinels = endpoint.sentinel.iter().flat_map(|sentinel| {

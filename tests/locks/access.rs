@@ -217,6 +217,26 @@ async fn tls_needs_the_private_authority_and_a_client_certificate() {
 }
 
 #[tokio::test]
+async fn the_wrong_scheme_for_a_port_gets_a_hint_about_tls() {
+    let certificates = Certificates::generate();
+    let (secure, plain) = (Server::start_tls(&certificates, &[]), Server::start());
+    let without_tls = Client::builder(secure.tls_url().replace("rediss:", "redis:"));
+    let error = without_tls.connect().await.unwrap_err().to_string();
+    assert!(error.contains("use rediss://"), "{error}");
+
+    let with_tls = Endpoint::parse(&plain.url()).unwrap().with_tls(Tls {
+        ca_file: Some(certificates.ca.clone()),
+        ..Tls::default()
+    });
+    let error = Client::builder(with_tls).connect().await.unwrap_err();
+    assert!(error.to_string().contains("speak TLS?"), "{error}");
+
+    let closed = Client::builder(format!("redis://127.0.0.1:{}", testkit::free_port()));
+    let error = closed.connect().await.unwrap_err().to_string();
+    assert!(!error.contains("TLS"), "{error}");
+}
+
+#[tokio::test]
 async fn a_unix_socket_and_a_database_number_are_honoured() {
     let server = Server::start();
     let by_socket = connect(format!("unix://{}?db=3", server.socket_path().display())).await;
