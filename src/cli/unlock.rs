@@ -81,7 +81,7 @@ fn show(out: &mut impl Write, key: &str, held: &Held) -> io::Result<()> {
     });
     writeln!(
         out,
-        "{key}: {} lock in the format of {}, {ttl}, held by",
+        "{key}: {} lock (library: {}), {ttl}, held by",
         held.kind, held.library
     )?;
     for name in &held.names {
