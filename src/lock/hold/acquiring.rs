@@ -39,7 +39,6 @@ impl Claim {
         kind: Kind,
         keys: Keys,
         terms: Terms,
-
         meter: Meter,
     ) -> Result<Self> {
         let parts = (keys.len() * shared.servers.len()) as u16;
@@ -66,8 +65,8 @@ impl Claim {
             keys,
             terms,
             owner: shared.next_owner(),
+            registered: false.into(),
             timer_index: 0.into(),
-
             meter,
             state: Mutex::new(state),
         });
@@ -153,7 +152,7 @@ impl Claim {
 
 impl Hold {
     pub(super) fn acquire_answered(
-        &self,
+        self: &Arc<Self>,
         state: &mut State,
         part: u16,
         current: bool,

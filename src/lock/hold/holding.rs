@@ -115,7 +115,7 @@ impl Hold {
     }
 
     /// Asks Redis soon whether the hold still exists, perhaps because it was said to be `revoked`.
-    pub fn doubt(&self, revoked: bool) {
+    pub fn doubt(self: &Arc<Self>, revoked: bool) {
         let mut state = self.state.lock();
         if revoked {
             state.if_missing = Loss::Revoked;
@@ -169,7 +169,7 @@ impl Hold {
     }
 
     /// Sets the timer to the next thing that a held lock needs.
-    pub(super) fn plan(&self, state: &mut State) {
+    pub(super) fn plan(self: &Arc<Self>, state: &mut State) {
         let at = match &state.phase {
             Phase::Held(held) if held.ended => Tick::NEVER,
             Phase::Held(held) if !state.round.closed => held.lease.end(),
@@ -190,7 +190,7 @@ impl Hold {
     }
 
     pub(super) fn tick_held(
-        &self,
+        self: &Arc<Self>,
         state: &mut State,
         allowed: bool,
         now: Tick,
@@ -220,7 +220,7 @@ impl Hold {
         dispatch
     }
 
-    pub(super) fn renewal_answered(&self, state: &mut State, answer: &Answer) {
+    pub(super) fn renewal_answered(self: &Arc<Self>, state: &mut State, answer: &Answer) {
         let round = &mut state.round;
         if self.kind == Kind::Redlock && round.is_complete() {
             self.meter.quorum_margin(round.margin());

@@ -16,7 +16,10 @@ mod round;
 mod trace;
 
 use std::{
-    sync::{Arc, atomic::AtomicU32},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32},
+    },
     time::Duration,
 };
 
@@ -47,8 +50,9 @@ pub(super) struct Hold {
     pub terms: Terms,
     /// The number in the owner. No two holds of a client share one.
     pub owner: u64,
-
-    /// Where the watchdog's timers have it. Only they use this, under their own mutex.
+    /// Whether the registry has it, and where among its timers. Only the registry uses these, under
+    /// its mutex. Looking a hold up instead would cost each renewal several cache misses.
+    pub registered: AtomicBool,
     pub timer_index: AtomicU32,
     meter: Meter,
     state: Mutex<State>,
@@ -249,7 +253,7 @@ impl Hold {
         state.wake();
     }
 
-    fn set_timer(&self, state: &mut State, at: Tick) {
+    fn set_timer(self: &Arc<Self>, state: &mut State, at: Tick) {
         if state.timer != at {
             self.shared.registry.move_timer(self, state.timer, at);
             state.timer = at;

@@ -188,14 +188,14 @@ impl Hold {
     }
 
     /// Has the watchdog try at `at`, if anything is left to do.
-    pub(super) fn release_at(&self, state: &mut State, at: Tick) {
+    pub(super) fn release_at(self: &Arc<Self>, state: &mut State, at: Tick) {
         match &state.phase {
             Phase::Releasing(release) if release.done => self.forget_if_done(state),
             _ => self.set_timer(state, at),
         }
     }
 
-    pub(super) fn forget_if_done(&self, state: &mut State) {
+    pub(super) fn forget_if_done(self: &Arc<Self>, state: &mut State) {
         let Phase::Releasing(release @ Release { done: true, .. }) = &mut state.phase else {
             return;
         };
@@ -236,7 +236,12 @@ impl Hold {
         })
     }
 
-    pub(super) fn release_answered(&self, state: &mut State, part: u16, answer: &Answer) {
+    pub(super) fn release_answered(
+        self: &Arc<Self>,
+        state: &mut State,
+        part: u16,
+        answer: &Answer,
+    ) {
         let Phase::Releasing(release) = &mut state.phase else {
             return;
         };

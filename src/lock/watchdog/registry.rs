@@ -1,7 +1,7 @@
 use std::{
     borrow::Borrow,
     hash::{Hash, Hasher},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use foldhash::{HashMap, HashSet};
@@ -69,6 +69,7 @@ impl Registry {
         if state.closed {
             return Err(Error::Closed);
         }
+        hold.registered.store(true, Relaxed);
         state.holds.insert(ByOwner(hold.clone()));
         Ok(())
     }
@@ -76,6 +77,7 @@ impl Registry {
     pub fn remove(&self, hold: &Hold, timer: Tick) {
         let mut state = self.state.lock();
         state.timers.cancel(hold, timer);
+        hold.registered.store(false, Relaxed);
         let removed = state.holds.take(&hold.owner);
         if !state.unawaited.is_empty() {
             for key in hold.keys.iter() {
@@ -91,14 +93,14 @@ impl Registry {
         drop(removed);
     }
 
-    pub fn move_timer(&self, hold: &Hold, from: Tick, to: Tick) {
+    pub fn move_timer(&self, hold: &Arc<Hold>, from: Tick, to: Tick) {
         let state = &mut *self.state.lock();
         if from != Tick::NEVER {
             state.timers.cancel(hold, from);
         }
-        let Some(ByOwner(hold)) = state.holds.get(&hold.owner).filter(|_| to != Tick::NEVER) else {
+        if to == Tick::NEVER || !hold.registered.load(Relaxed) {
             return;
-        };
+        }
         let to = state.timers.set(hold, to);
         if to < state.planned {
             state.planned = to;
@@ -165,6 +167,8 @@ impl Registry {
     pub(super) fn clear(&self) -> Vec<Arc<Hold>> {
         let mut state = self.state.lock();
         state.timers = Timers::default();
-        state.holds.drain().map(|hold| hold.0).collect()
+        let left = state.holds.drain().map(|hold| hold.0);
+        left.inspect(|hold| hold.registered.store(false, Relaxed))
+            .collect()
     }
 }
