@@ -1,4 +1,4 @@
-//! The project's speed targets, checked against a run's medians.
+//! The project's speed targets, checked against a run.
 
 use super::{Report, figure};
 use crate::contender::Contender::{self, *};

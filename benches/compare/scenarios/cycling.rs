@@ -171,11 +171,13 @@ fn run(load: Load, options: &Options, pool: &mut Pool) -> Vec<Row> {
         load.round_millis
     };
     let command = cycle((options.round_time).map_or(usual, |time| time.as_millis() as u64));
-    for round in 0..options.rounds(load.rounds) as usize {
-        // Rotating the order spreads the effect of whoever ran just before.
-        let count = teams.len();
-        for turn in 0..count {
-            let (workers, row) = &mut teams[(round + turn) % count];
+    let mut order: Vec<_> = (0..teams.len()).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..options.rounds(load.rounds) {
+        // Whoever ran just before leaves the machine faster or slower, so that must vary.
+        random.shuffle(&mut order);
+        for &turn in &order {
+            let (workers, row) = &mut teams[turn];
             measure(workers, &command, &servers, row);
         }
     }
