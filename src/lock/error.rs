@@ -68,7 +68,8 @@ pub enum Loss {
     Expired,
     /// Redis no longer has the hold: it was deleted, evicted, or lost in a restart or failover.
     Gone,
-    /// Someone used [`Lock::revoke`](crate::Lock::revoke) or forced an unlock.
+    /// Someone used [`Lock::revoke`](crate::Lock::revoke) or forced an unlock. A renewal that finds
+    /// the hold missing before that news arrives reports [`Self::Gone`].
     Revoked,
     /// The fixed lease ran out.
     LeaseEnded,

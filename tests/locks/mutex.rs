@@ -207,7 +207,6 @@ fn a_forced_unlock_tells_the_holder_and_wakes_the_waiter() {
     for_kinds(EVERY_KIND, async |kind| {
         let stage = Stage::new(kind);
         let (holder, rival) = (stage.victim_with(ms(600_000)).await, stage.rival().await);
-        let guard = holder.lock(NAME).lock().await.unwrap();
         let listening = |server: &Server| {
             server
                 .call::<Vec<String>>(("PUBSUB", "CHANNELS", "lockdog:revoked:*"))
@@ -218,6 +217,14 @@ fn a_forced_unlock_tells_the_holder_and_wakes_the_waiter() {
             stage.servers.iter().all(listening)
         })
         .await;
+        // A client checks its holds once it has subscribed, and that check could find the hold gone
+        // before the message says why. It is over by the time this first hold is lost.
+        let first = holder.lock(NAME).lock().await.unwrap();
+        assert!(rival.lock(NAME).force_unlock().await.unwrap());
+        soon(first.lost()).await;
+        assert!(first.unlock().await.is_err());
+
+        let guard = holder.lock(NAME).lock().await.unwrap();
         let waiter = wait_for_lock(&rival.lock(NAME));
         rival.until_waiting(1).await;
 
