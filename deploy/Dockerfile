@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t lockdog .
-FROM rust:1-slim-bookworm AS build
+FROM rust:1.100-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

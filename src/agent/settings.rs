@@ -40,7 +40,7 @@ impl Settings {
             scan_interval: Duration::from_secs(1),
             load_budget: 0.05,
             notifications: true,
-            hold_limit: Some(Duration::from_secs(3600)),
+            hold_limit: Some(Duration::from_hours(1)),
             groups: Vec::new(),
             acknowledged: Vec::new(),
             limits: Limits::default(),

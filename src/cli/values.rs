@@ -32,7 +32,7 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 /// The time between looks at a lock.
 pub fn scan_interval(text: &str) -> Result<Duration, String> {
     let interval = duration(text)?;
-    if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&interval) {
+    if !(Duration::from_millis(10)..=Duration::from_hours(1)).contains(&interval) {
         return Err("the scan interval must be from 10ms to 1h".into());
     }
     Ok(interval)

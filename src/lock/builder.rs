@@ -167,7 +167,7 @@ impl<C> Builder<C> {
             .collect::<store::Result<Vec<_>>>()?;
         let service = self.service.unwrap_or_else(program_name);
         Terms::new(settings.lease).fit(Kind::Mutex)?;
-        if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&settings.timeout) {
+        if !(Duration::from_millis(1)..=Duration::from_hours(1)).contains(&settings.timeout) {
             return Err(Error::Invalid(
                 "the timeout must be from 1 ms to 1 hour".into(),
             ));

@@ -6,7 +6,7 @@ use super::clock::Tick;
 use crate::telemetry::{Metric, Series};
 
 /// How long a feature counts as denied after the last denial.
-const DEGRADED_FOR: Duration = Duration::from_secs(60);
+const DEGRADED_FOR: Duration = Duration::from_mins(1);
 
 /// Something that the client works without, because the server denies it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,9 +15,9 @@ use super::{
 };
 
 /// How long a silent client is remembered. It outlasts a report's TTL.
-const MEMORY: Duration = Duration::from_secs(6 * 60);
+const MEMORY: Duration = Duration::from_mins(6);
 /// How long a series outlives its last client, so that an hourly job keeps one counter.
-const SERIES_MEMORY: Duration = Duration::from_secs(2 * 3600);
+const SERIES_MEMORY: Duration = Duration::from_hours(2);
 /// The most clients that are remembered.
 const CLIENT_LIMIT: usize = 50_000;
 /// The most combinations of service, group and kind.
@@ -213,7 +213,7 @@ fn add_increase(series: &Series, previous: &Cells, current: &Cells) {
 mod tests {
     use super::{super::report::GroupReport, *};
 
-    const TTL: Duration = Duration::from_secs(300);
+    const TTL: Duration = Duration::from_mins(5);
 
     fn report(client: &str, sequence: u64, uptime_ms: u64, renewals: i64) -> Report {
         let metrics = BTreeMap::from([

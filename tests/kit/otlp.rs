@@ -1,5 +1,6 @@
 //! OTLP: traces from `lockdog run`, and metrics from the agent.
 
+use std::assert_matches;
 use std::net::TcpListener;
 
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -139,10 +140,7 @@ fn the_agent_exports_metrics_over(protocol: &str) {
     let Some(Data::Sum(renewals)) = latest("lockdog_renewals_total") else {
         panic!("not a sum")
     };
-    assert!(matches!(
-        renewals.data_points[0].value,
-        Some(AsDouble(2.0..))
-    ));
+    assert_matches!(renewals.data_points[0].value, Some(AsDouble(2.0..)));
     let Some(Data::Gauge(up)) = latest("lockdog_redis_up") else {
         panic!("not a gauge")
     };

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use lockdog::{Client, Error, Loss};
 use testkit::{Proxy, Server, eventually, wait_until};
 
@@ -29,7 +31,7 @@ async fn shutdown_releases_everything_and_leaves_no_task_or_connection() {
     }
     for guard in guards {
         assert_eq!(guard.lost().await, Loss::Shutdown);
-        assert!(matches!(guard.unlock().await, Err(Error::Lost { .. })));
+        assert_matches!(guard.unlock().await, Err(Error::Lost { .. }));
     }
     assert_eq!(
         client.mutex("c").try_lock().await.unwrap_err(),

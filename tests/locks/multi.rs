@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use lockdog::{Error, Redlock};
 use testkit::Server;
 
@@ -38,10 +40,10 @@ async fn a_multi_lock_takes_all_names_or_none() {
 async fn a_redlock_needs_a_majority_of_different_servers() {
     let servers = [Server::start(), Server::start(), Server::start()];
     let urls = servers.each_ref().map(Server::url);
-    assert!(matches!(
+    assert_matches!(
         Redlock::builder(&urls[..2]).connect().await,
         Err(Error::Invalid(_))
-    ));
+    );
     let twice = Redlock::builder([&urls[0], &urls[1], &format!("{}/1", urls[0])])
         .connect()
         .await;
@@ -54,11 +56,11 @@ async fn a_redlock_needs_a_majority_of_different_servers() {
     guard.unlock().await.unwrap();
 
     servers[1].kill();
-    assert!(matches!(lock.try_lock().await, Err(Error::Unreachable(_))));
-    assert!(matches!(
+    assert_matches!(lock.try_lock().await, Err(Error::Unreachable(_)));
+    assert_matches!(
         Redlock::builder(&urls).connect().await,
         Err(Error::Unreachable(_))
-    ));
+    );
     testkit::eventually("the minority is given back", async || {
         !servers[2].call::<bool>(("EXISTS", NAME))
     })

@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -137,14 +138,11 @@ async fn concurrent_requests_share_calls_and_one_bad_key_fails_alone() {
     let outcomes = join_all(locks.iter().map(|lock| lock.try_lock())).await;
     assert!(proxy.count("EVALSHA") < 30);
     assert_eq!(outcomes.iter().flatten().count(), 298);
-    assert!(matches!(&outcomes[7], Err(Error::WrongType { key, .. }) if key == "lock:7"));
-    assert!(matches!(&outcomes[8], Err(Error::WrongType { .. })));
+    assert_matches!(&outcomes[7], Err(Error::WrongType { key, .. }) if key == "lock:7");
+    assert_matches!(&outcomes[8], Err(Error::WrongType { .. }));
     assert!(outcomes[0].is_ok() != outcomes[300].is_ok());
     for lock in &locks[7..=8] {
-        assert!(matches!(
-            lock.force_unlock().await,
-            Err(Error::WrongType { .. })
-        ));
+        assert_matches!(lock.force_unlock().await, Err(Error::WrongType { .. }));
     }
     assert_eq!(server.call::<String>(("GET", "lock:7")), "text");
     assert_eq!(
@@ -189,13 +187,13 @@ fn a_fixed_lease_is_not_renewed_and_its_end_is_a_loss() {
         let holder = stage.victim().await;
         let guard = holder.lock(NAME).fixed_lease(LEASE).lock().await.unwrap();
         let next = soon(stage.rival().await.lock(NAME).lock()).await.unwrap();
-        assert!(matches!(
+        assert_matches!(
             guard.unlock().await,
             Err(Error::Lost {
                 reason: Loss::LeaseEnded,
                 ..
             })
-        ));
+        );
         assert_eq!(holder.count("lockdog_renewals_total"), 0.0);
         assert_eq!(holder.count("lockdog_near_lease_holds_total"), 1.0);
         next.unlock().await.unwrap();
@@ -247,13 +245,13 @@ async fn work_under_a_lock_is_cancelled_when_the_lock_is_lost() {
         server.run(("DEL", NAME));
         std::future::pending::<()>().await;
     }));
-    assert!(matches!(
+    assert_matches!(
         outcome.await,
         Err(Error::Lost {
             reason: Loss::Gone,
             ..
         })
-    ));
+    );
 }
 
 #[test]

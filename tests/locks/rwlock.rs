@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use lockdog::{Error, Owner};
 use testkit::{Server, eventually};
@@ -52,7 +54,7 @@ async fn a_downgrade_lets_readers_in_but_no_writer() {
     let reader = writer.downgrade().await.unwrap();
     waiting_reader.await.unwrap().unlock().await.unwrap();
     assert_busy(other.write().try_lock().await);
-    assert!(matches!(reader.downgrade().await, Err(Error::Invalid(_))));
+    assert_matches!(reader.downgrade().await, Err(Error::Invalid(_)));
     soon(other.write().lock())
         .await
         .unwrap()
@@ -73,7 +75,7 @@ async fn an_owner_reenters_reads_under_its_write_lock_and_cannot_upgrade() {
     let reader = read.try_lock().await.unwrap();
     assert_busy(lock.read().try_lock().await);
     drop(writers);
-    assert!(matches!(write.lock().await, Err(Error::Upgrade { .. })));
+    assert_matches!(write.lock().await, Err(Error::Upgrade { .. }));
 
     // A waiting writer holds back new readers, but not one that is already inside.
     let waiter = wait_for_lock(&lock.write());

@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering::SeqCst},
@@ -81,10 +82,7 @@ async fn a_monitor_revokes_the_hold_that_it_heard_and_never_a_later_one() {
             .await
             .unwrap()
     );
-    assert!(matches!(
-        soon(guard.lost()).await,
-        Loss::Revoked | Loss::Gone
-    ));
+    assert_matches!(soon(guard.lost()).await, Loss::Revoked | Loss::Gone);
 
     let later = lock.try_lock().await.unwrap();
     assert!(

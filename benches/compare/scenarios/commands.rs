@@ -99,7 +99,7 @@ fn top(url: &str) {
             }
         }
     });
-    let result = wait.recv_timeout(Duration::from_secs(60));
+    let result = wait.recv_timeout(Duration::from_mins(1));
     let _ = child.kill();
     let _ = child.wait();
     result.expect("top shows a lock");

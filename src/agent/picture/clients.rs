@@ -17,9 +17,9 @@ use crate::telemetry::report::{Ledger, PERIOD, Report};
 /// The most clients whose reports are kept.
 pub const MAX_CLIENTS: usize = 10_000;
 /// How long the cap counts as reached after something was left out.
-const CAP_MEMORY: Duration = Duration::from_secs(300);
+const CAP_MEMORY: Duration = Duration::from_mins(5);
 /// The longest that a report is kept, whatever its TTL.
-const LONGEST_MEMORY: Duration = Duration::from_secs(600);
+const LONGEST_MEMORY: Duration = Duration::from_mins(10);
 
 struct Known {
     service: String,

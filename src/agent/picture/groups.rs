@@ -114,7 +114,7 @@ impl Group {
     }
 
     /// The paces seen in locks of this format.
-    pub fn paces(&self, library: &Library) -> SmallVec<[Pace; MAX_PACES]> {
+    pub fn paces(&self, library: &Library) -> SmallVec<Pace, MAX_PACES> {
         self.paces
             .iter()
             .filter(|(of, _)| std::ptr::eq(*of, library))

@@ -435,7 +435,7 @@ fn read(probe: &Probe, layout: Layout, look: Look, value: &Value) -> Found {
         .as_sequence()
         .filter(|_| layout != Layout::String)
         .unwrap_or(std::slice::from_ref(value));
-    let tokens: smallvec::SmallVec<[&[u8]; 4]> = values
+    let tokens: smallvec::SmallVec<&[u8], 4> = values
         .iter()
         .filter_map(|value| {
             if let Value::BulkString(token) = value {

@@ -67,7 +67,7 @@ struct Connection {
 
 fn parse_lease(text: &str) -> Result<Duration, String> {
     let lease = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let watchable = Duration::from_secs(3)..=Duration::from_secs(300);
+    let watchable = Duration::from_secs(3)..=Duration::from_mins(5);
     watchable
         .contains(&lease)
         .then_some(lease)

@@ -1,7 +1,6 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use smallvec::smallvec;
 
 use super::{
     Held, Hold, Keys, Lease, Phase, Round, State, Trace, releasing::Doubt, round::Decision,
@@ -51,7 +50,7 @@ impl Claim {
             phase: Phase::Acquiring,
             round: Round::none(parts, needed),
             timer: Tick::NEVER,
-            tokens: smallvec![0; parts.into()],
+            tokens: std::iter::repeat_n(0, parts.into()).collect(),
             outstanding: 0,
             dirty: false,
             suspect: false,

@@ -9,7 +9,7 @@ pub(in crate::lock) enum Keys {
 
 impl FromIterator<Arc<str>> for Keys {
     fn from_iter<I: IntoIterator<Item = Arc<str>>>(keys: I) -> Self {
-        let mut keys: smallvec::SmallVec<[_; 1]> = keys.into_iter().collect();
+        let mut keys: smallvec::SmallVec<_, 1> = keys.into_iter().collect();
         keys.sort_unstable();
         keys.dedup();
         keys.into_inner().map_or_else(

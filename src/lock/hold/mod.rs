@@ -64,7 +64,7 @@ struct State {
     /// When the watchdog next looks at this hold.
     timer: Tick,
     /// One for each part that granted it.
-    tokens: SmallVec<[u64; 1]>,
+    tokens: SmallVec<u64, 1>,
     /// Acquire requests that have no answer yet.
     outstanding: u16,
     /// Whether Redis may have anything under this owner.

@@ -152,7 +152,11 @@ impl Naming {
     fn write_field(&self, name: &mut Vec<u8>, number: u64, writes: bool) {
         name.extend_from_slice(self.client.as_bytes());
         name.push(b':');
-        name.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        name.extend_from_slice(
+            number
+                .format_into(&mut core::fmt::NumBuffer::new())
+                .as_bytes(),
+        );
         if writes {
             name.extend_from_slice(layout::WRITE_FIELD.as_bytes());
         }

@@ -77,7 +77,7 @@ impl Link {
     /// Queues requests. Those for one node go out together.
     pub fn submit(self: &Arc<Self>, ops: impl IntoIterator<Item = Op>) {
         let topology = self.store.last_topology();
-        let mut pilots = smallvec::SmallVec::<[Pilot; 1]>::new();
+        let mut pilots = smallvec::SmallVec::<Pilot, 1>::new();
         let mut lanes = self.lanes.lock();
         for op in ops {
             let index = lane_of(&op, topology.as_deref());

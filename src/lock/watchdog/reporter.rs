@@ -16,9 +16,9 @@ use crate::{
 };
 
 /// Long enough for the agent to name a dead holder after its locks have expired.
-const TTL: Duration = Duration::from_secs(300);
+const TTL: Duration = Duration::from_mins(5);
 /// Long enough for a slow sweep to find it.
-const TTL_AFTER_SHUTDOWN: Duration = Duration::from_secs(120);
+const TTL_AFTER_SHUTDOWN: Duration = Duration::from_mins(2);
 /// News waits this long for more, and a job that is over by then writes only once.
 const GATHER: Duration = Duration::from_millis(100);
 

@@ -1,5 +1,7 @@
 //! Faults while a lock is held.
 
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use lockdog::{Error, Loss};
 use testkit::{eventually, wait_until};
@@ -13,13 +15,13 @@ fn a_wedged_holder_loses_the_lock_at_its_maximum_hold() {
         let holder = stage.victim().await;
         let guard = holder.lock(NAME).max_hold(LEASE).lock().await.unwrap();
         let _next = soon(stage.rival().await.lock(NAME).lock()).await.unwrap();
-        assert!(matches!(
+        assert_matches!(
             guard.check(),
             Err(Error::Lost {
                 reason: Loss::MaxHold,
                 ..
             })
-        ));
+        );
         assert_eq!(
             value(
                 &holder.metrics,

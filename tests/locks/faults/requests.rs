@@ -1,12 +1,14 @@
 //! Requests that are cancelled, repeated or refused.
 
+use std::assert_matches;
+
 use lockdog::{Client, Error, Loss};
 use testkit::{Server, eventually};
 
 use crate::fixture::*;
 
 /// So long that a key which goes was released.
-const NEVER_EXPIRES: std::time::Duration = std::time::Duration::from_secs(600);
+const NEVER_EXPIRES: std::time::Duration = std::time::Duration::from_mins(10);
 
 /// A victim whose scripts are cached, so that the next EVALSHA runs.
 async fn warmed_up(stage: &Stage) -> Party {
@@ -161,10 +163,7 @@ async fn contention_an_outage_bad_credentials_and_a_late_release_are_told_apart(
             "{outcome:?}"
         );
     }
-    assert!(matches!(
-        soon(other.unlock()).await,
-        Err(Error::Unreachable(_))
-    ));
+    assert_matches!(soon(other.unlock()).await, Err(Error::Unreachable(_)));
 }
 
 /// A call is tried only so often, and a migrating slot can use up all the tries but the last.

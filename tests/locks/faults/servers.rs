@@ -1,5 +1,7 @@
 //! Servers that are replicated, demoted, restricted or full.
 
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use lockdog::{Client, Error, Feature, Loss};
 use testkit::{Cluster, Process, Server, eventually};
@@ -17,15 +19,12 @@ fn an_acquire_that_no_replica_confirms_is_undone_and_renewals_go_on() {
 
         replica.freeze();
         let doomed = party.lock("doomed").lease(ms(600_000));
-        assert!(matches!(
-            doomed.lock().await,
-            Err(Error::Unacknowledged { .. })
-        ));
+        assert_matches!(doomed.lock().await, Err(Error::Unacknowledged { .. }));
         eventually("it is undone", async || !stage.has("doomed")).await;
-        assert!(matches!(
+        assert_matches!(
             soon(guard.at_risk()).await.cause,
             Error::Unacknowledged { .. }
-        ));
+        );
         let renewals = party.count("lockdog_renewals_total");
         eventually("a lease passes", async || {
             party.count("lockdog_renewals_total") > renewals + 3.0
@@ -47,10 +46,7 @@ async fn a_repeated_acquire_is_not_confirmed_by_an_empty_wait() {
     lock.lock().await.unwrap().unlock().await.unwrap();
     replica.freeze();
     stage.proxy.cut_after("EVALSHA");
-    assert!(matches!(
-        lock.try_lock().await,
-        Err(Error::Unacknowledged { .. })
-    ));
+    assert_matches!(lock.try_lock().await, Err(Error::Unacknowledged { .. }));
 }
 
 #[test]
