@@ -30,12 +30,27 @@ need() {
     done
 }
 
+# toolchains COMMAND...: fails if one is missing. Distributions' packages of these are too old.
+toolchains() {
+    local name wanted
+    for name; do
+        have "$name" && continue
+        case $name in
+        cargo) wanted='Rust 1.100 from https://rustup.rs' ;;
+        javac) wanted='Java 25' ;;
+        mvn) wanted='Maven 3.10' ;;
+        go) wanted='Go 1.27' ;;
+        node | npm) wanted='Node.js 26' ;;
+        python3) wanted='Python 3.15' ;;
+        esac
+        echo "error: $name is not on PATH. Install $wanted first." >&2
+        return 1
+    done
+}
+
 # need_server: a C compiler for the build, and a server unless LOCKDOG_TEST_SERVER names one.
 need_server() {
-    if ! have cargo; then
-        echo "error: cargo is not on PATH. Install Rust from https://rustup.rs first." >&2
-        return 1
-    fi
+    toolchains cargo || return
     if [[ -z ${LOCKDOG_TEST_SERVER:-} ]]; then
         need cc gcc 'redis-server|valkey-server' redis-server
     elif have "$LOCKDOG_TEST_SERVER"; then
@@ -84,13 +99,6 @@ package_name() {
     apk:gcc) echo build-base ;;
     brew:redis-server | apk:redis-server) echo redis ;;
     *:redis-server) echo valkey ;;
-    dnf:default-jdk-headless) echo java-latest-openjdk-devel ;;
-    pacman:default-jdk-headless) echo jdk-openjdk ;;
-    apk:default-jdk-headless) echo openjdk21-jdk ;;
-    brew:default-jdk-headless) echo openjdk ;;
-    dnf:golang-go) echo golang ;;
-    *:golang-go) echo go ;;
-    brew:npm | brew:nodejs) echo node ;;
     *) echo "$2" ;;
     esac
 }

@@ -57,7 +57,7 @@ impl Worker {
     }
 
     pub fn answer(&self) -> String {
-        let line = self.process.next_line(Duration::from_secs(300));
+        let line = self.process.next_line(Duration::from_mins(5));
         let answer = line.as_deref().and_then(|line| line.strip_prefix("ok"));
         answer.expect("the worker answers").trim().into()
     }
@@ -123,7 +123,12 @@ impl Pool {
                 let source = Path::new(PEERS).join("java");
                 let build = || JavaProgram::build(&source, &self.folder.join("java"), None);
                 command = self.java.get_or_init(build).command();
-                command.args(["-XX:+UseParallelGC", "-Xms1g", "Peer"]);
+                command.args([
+                    "-XX:+UseParallelGC",
+                    "-XX:+UseCompactObjectHeaders",
+                    "-Xms1g",
+                    "Peer",
+                ]);
             }
             Contender::Redsync | Contender::Rueidislock => {
                 command = Command::new(self.go.get_or_init(|| build_go(&self.folder)));

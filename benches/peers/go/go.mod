@@ -1,6 +1,6 @@
 module peer
 
-go 1.26.0
+go 1.27
 
 require (
 	github.com/go-redsync/redsync/v4 v4.18.1
@@ -8,4 +8,4 @@ require (
 	github.com/redis/rueidis/rueidiscompat v1.0.79
 )
 
-require golang.org/x/sys v0.50.0 // indirect
+require golang.org/x/sys v0.51.0 // indirect

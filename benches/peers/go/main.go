@@ -137,9 +137,7 @@ func cycle(current library, names string, tasks int, duration time.Duration) str
 		case "long":
 			stem = "lock:bench:" + strings.Repeat("z", 1000) + ":" + strconv.Itoa(task)
 		}
-		running.Add(1)
-		go func() {
-			defer running.Done()
+		running.Go(func() {
 			for began := time.Now(); began.Sub(start) < duration; began = time.Now() {
 				name := stem
 				if names == "fresh" {
@@ -153,16 +151,17 @@ func cycle(current library, names string, tasks int, duration time.Duration) str
 				}
 				latencies[int(math.Log(float64(taken+1))*50)].Add(1)
 			}
-		}()
+		})
 	}
 	running.Wait()
-	answer := strconv.FormatInt(time.Since(start).Nanoseconds(), 10)
+	var answer strings.Builder
+	answer.WriteString(strconv.FormatInt(time.Since(start).Nanoseconds(), 10))
 	for bucket := range latencies {
 		if count := latencies[bucket].Load(); count > 0 {
-			answer += fmt.Sprintf(" %d:%d", bucket, count)
+			fmt.Fprintf(&answer, " %d:%d", bucket, count)
 		}
 	}
-	return answer
+	return answer.String()
 }
 
 func must[T any](value T, err error) T {

@@ -1,7 +1,7 @@
 module holder
 
-go 1.26.0
+go 1.27
 
 require github.com/redis/rueidis v1.0.80
 
-require golang.org/x/sys v0.50.0 // indirect
+require golang.org/x/sys v0.51.0 // indirect

@@ -32,7 +32,7 @@ public final class Peer {
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         try {
             for (String line = input.readLine(); line != null; line = input.readLine()) {
-                System.out.println("ok " + peer.perform(line.split(" ")));
+                IO.println("ok " + peer.perform(line.split(" ")));
             }
         } catch (IOException | GeneralSecurityException | InterruptedException | RuntimeException e) {
             exitOn(e);
@@ -108,7 +108,7 @@ public final class Peer {
         Semaphore slots = new Semaphore(atOnce);
         for (int index = 0; index < count; index++) {
             slots.acquire();
-            redisson.getLock(prefix + index).lockAsync(index).whenComplete((done, error) -> {
+            redisson.getLock(prefix + index).lockAsync(index).whenComplete((_, error) -> {
                 exitOn(error);
                 slots.release();
             });
@@ -129,7 +129,7 @@ public final class Peer {
             };
             RLock kept = lock(kind, name);
             String stem = name + ":" + cycles + ":";
-            run.repeat(names.equals("fresh") ? turn -> lock(kind, stem + turn) : turn -> kept, task + 1, 0);
+            run.repeat(names.equals("fresh") ? turn -> lock(kind, stem + turn) : _ -> kept, task + 1, 0);
         }
         run.finished.await();
         StringBuilder answer = new StringBuilder().append(System.nanoTime() - start);
@@ -149,10 +149,10 @@ public final class Peer {
                 return;
             }
             RLock lock = locks.apply(turn);
-            lock.lockAsync(owner).whenComplete((locked, lockError) -> {
+            lock.lockAsync(owner).whenComplete((_, lockError) -> {
                 exitOn(lockError);
                 long granted = System.nanoTime();
-                lock.unlockAsync(owner).whenComplete((unlocked, unlockError) -> {
+                lock.unlockAsync(owner).whenComplete((_, unlockError) -> {
                     exitOn(unlockError);
                     long nanos = (waitOnly ? granted : System.nanoTime()) - start;
                     latencies.incrementAndGet((int) (Math.log(nanos + 1) * 50));

@@ -47,14 +47,14 @@ public final class Driver {
                     .setTimeout(20_000);
         }
         Driver driver = new Driver(Redisson.create(config));
-        System.out.println("ready " + driver.redisson.getId());
+        IO.println("ready " + driver.redisson.getId());
 
         Map<String, ExecutorService> threads = new HashMap<>();
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             String[] words = line.split(" ");
-            threads.computeIfAbsent(words[0], name -> Executors.newSingleThreadExecutor())
-                    .execute(() -> System.out.println(words[0] + " " + driver.answer(words)));
+            threads.computeIfAbsent(words[0], _ -> Executors.newSingleThreadExecutor())
+                    .execute(() -> IO.println(words[0] + " " + driver.answer(words)));
         }
         System.exit(0);
     }
@@ -69,30 +69,24 @@ public final class Driver {
 
     private Object perform(String[] words) throws InterruptedException {
         RLock lock = lock(words[2], words[3]);
-        switch (words[1]) {
-            case "lock":
-                return acquire(lock);
-            case "lock-fixed":
+        return switch (words[1]) {
+            case "lock" -> acquire(lock);
+            case "lock-fixed" -> {
                 lock.lock(Long.parseLong(words[4]), TimeUnit.MILLISECONDS);
-                return 0;
-            case "try":
-                return lock.tryLock();
-            case "try-for":
-                return lock.tryLock(Long.parseLong(words[4]), TimeUnit.MILLISECONDS);
-            case "held":
-                return lock.isHeldByCurrentThread();
-            case "unlock":
+                yield 0;
+            }
+            case "try" -> lock.tryLock();
+            case "try-for" -> lock.tryLock(Long.parseLong(words[4]), TimeUnit.MILLISECONDS);
+            case "held" -> lock.isHeldByCurrentThread();
+            case "unlock" -> {
                 lock.unlock();
-                return true;
-            case "force-unlock":
-                return lock.forceUnlock();
-            case "increment":
-                return increment(lock, words[4], Integer.parseInt(words[5]));
-            case "observe":
-                return observe(lock, words[4], Integer.parseInt(words[5]));
-            default:
-                throw new IllegalArgumentException("unknown action " + words[1]);
-        }
+                yield true;
+            }
+            case "force-unlock" -> lock.forceUnlock();
+            case "increment" -> increment(lock, words[4], Integer.parseInt(words[5]));
+            case "observe" -> observe(lock, words[4], Integer.parseInt(words[5]));
+            default -> throw new IllegalArgumentException("unknown action " + words[1]);
+        };
     }
 
     private RLock lock(String kind, String name) {
