@@ -197,6 +197,24 @@ fn a_holder_that_dies_before_its_first_renewal_is_an_inferred_stall() {
 }
 
 #[test]
+fn a_stall_names_the_successor_who_took_over_with_the_same_deadline() {
+    let server = Server::start();
+    // No notification tells of the hand-off.
+    server.run(("ACL", "SETUSER", "default", "-client"));
+    let agent = start_agent(&server.url());
+    let _peer = Repeater::holding(&server, "lock:job:1");
+    agent.expect("lock:job:1", "basis", "seen");
+    server.run(("SET", "lock:job:2", TOKEN, "PX", LEASE));
+    let first = agent.expect("lock:job:2", "basis", "inferred")["holder"].clone();
+    assert!(first.is_string());
+
+    // As when the first hold lasts a millisecond.
+    server.run(("SET", "lock:job:2", TOKEN.replace('0', "f"), "KEEPTTL"));
+    assert_ne!(agent.expect_event("lock:job:2", "stalled")["holder"], first);
+    assert_eq!(agent.metric("lockdog_observed_stalls_total", &[]), 1.0);
+}
+
+#[test]
 fn successive_fixed_leases_are_hand_offs() {
     let server = Server::start();
     let agent = start_agent(&server.url());

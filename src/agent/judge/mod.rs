@@ -119,6 +119,18 @@ impl Hold {
         self.since = earlier.since;
     }
 
+    /// For a successor with the same deadline, whose TTL was thus set when the earlier one's was.
+    pub fn keep_lease_of(&mut self, earlier: &Self) {
+        self.lease = earlier.lease;
+    }
+
+    /// Whether the look would stall a hold that never renewed. It may have lasted a millisecond,
+    /// too little for its successor's deadline to differ, so the caller must read the holder again.
+    pub fn may_blame_wrongly(&self, look: Look) -> bool {
+        let overdue = self.overdue_at().is_some_and(|at| look.at >= at);
+        overdue && self.renewals == 0 && !self.is_stalled()
+    }
+
     /// Whether the look shows another deadline than the last one did. If so, the caller must find
     /// out who holds the key before it calls [`Self::advance`].
     pub fn moved(&self, look: Look) -> bool {

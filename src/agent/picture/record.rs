@@ -71,7 +71,7 @@ impl Picture {
             (None, _) => true,
             (Some(_), _) => harmless && lock.reading.is_shared(),
         };
-        if may_differ || lock.hold.moved(look) {
+        if may_differ || lock.hold.moved(look) || lock.hold.may_blame_wrongly(look) {
             return Wants {
                 value: true,
                 ..Wants::default()
@@ -122,6 +122,9 @@ impl Picture {
         let mut next = Hold::begin(look, max_age);
         if continues && reading.holders < old.holders {
             next.keep_age_of(&lock.hold);
+        }
+        if !lock.hold.moved(look) {
+            next.keep_lease_of(&lock.hold);
         }
         let was_stalled = lock.hold.is_stalled();
         if continues && was_stalled && !lock.hold.moved(look) {
